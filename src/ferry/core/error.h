@@ -1,0 +1,35 @@
+#pragma once
+
+#include <sstream>
+#include <stdexcept>
+#include <string>
+
+namespace ferry {
+
+/// Every failure that ferry reports. The message names the call and the cause.
+class Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// A device could not supply memory. Everything that existed before the call is intact.
+class OutOfMemory : public Error {
+ public:
+  using Error::Error;
+};
+
+/// Its arguments, printed one after another.
+template <class... Parts>
+std::string text_of(const Parts&... parts) {
+  std::ostringstream text;
+  text.imbue(std::locale::classic());
+  (text << ... << parts);
+  return text.str();
+}
+
+template <class E = Error, class... Parts>
+[[noreturn, gnu::cold, gnu::noinline]] void fail(const Parts&... parts) {
+  throw E(text_of(parts...));
+}
+
+}  // namespace ferry

@@ -1,0 +1,231 @@
+#include <ferry/core/error.h>
+#include <ferry/core/kernels.h>
+
+#include <algorithm>
+
+namespace ferry::kernel {
+namespace {
+
+Backend& backend_of(const Array& array) { return array.device().backend(); }
+
+void count_transfer(Device device) {
+  if (!device.is_host()) ++device.backend().transfers;
+}
+
+/// [outer, middle, inner], where the middle is the axes [first, last).
+Shape folded(const Shape& shape, int first, int last) {
+  return {shape.count(0, first), shape.count(first, last), shape.count(last)};
+}
+
+Array fold(const Array& array, int axis) {
+  return reshape(array, folded(array.shape(), axis, axis + 1));
+}
+
+/// As `fold`, but ids that are broadcast along all other axes stay so: whole rows are then copied.
+Array fold_ids(const Array& ids, int axis) {
+  Array line = ids;
+  for (int other = 0; other < ids.rank(); ++other) {
+    if (other != axis && ids.stride(other) == 0) line = line.narrow(other, 0, 1);
+  }
+  if (line.count() != ids.size(axis)) return fold(cast(ids, DType::int64), axis);
+  return reshape(cast(line, DType::int64), {1, line.count(), 1})
+      .broadcast_to(folded(ids.shape(), axis, axis + 1));
+}
+
+/// Whether BLAS can take it as it is, plain or transposed.
+bool is_blas_matrix(const Array& m) {
+  const auto dense_along = [&m](int inner, int outer) {
+    return (m.size(inner) == 1 || m.stride(inner) == 1) &&
+           (m.size(outer) == 1 || m.stride(outer) >= m.size(inner));
+  };
+  return dense_along(-1, -2) || dense_along(-2, -1);
+}
+
+}  // namespace
+
+Array upload(const void* data, const Shape& shape, DType dtype, Device device) {
+  Array array = Array::empty(shape, dtype, device);
+  if (array.count() == 0) return array;
+  device.backend().upload(data, array);
+  count_transfer(device);
+  if (is_integer(dtype) && !device.is_host()) {
+    with_number(dtype, [&]<class T>() {
+      const auto [low, high] =
+          std::ranges::minmax(std::span(static_cast<const T*>(data), array.count()));
+      array.storage().id_range = IdRange{static_cast<Index>(low), static_cast<Index>(high)};
+    });
+  }
+  return array;
+}
+
+void download(const Array& array, void* data) {
+  if (array.count() == 0) return;
+  backend_of(array).download(contiguous(array), data);
+  count_transfer(array.device());
+}
+
+Array transfer(const Array& array, Device device) {
+  if (array.device() == device) return array;
+  if (array.device().is_host()) {
+    return upload(contiguous(array).host_data<void>(), array.shape(), array.dtype(), device);
+  }
+  const Array on_host = Array::empty(array.shape(), array.dtype(), Device::cpu());
+  download(array, on_host.host_data<void>());
+  return transfer(on_host, device);
+}
+
+void run(const Map& call) {
+  const Array& output = *call.outputs.front();
+  if (output.count() == 0) return;
+  backend_of(output).map(
+      {call.formula, promote(call.compute, DType::int32), call.outputs, call.inputs});
+}
+
+void copy_into(const Array& target, const Operand& source) {
+  // In the wider dtype, so that 0.5 becomes true and not 0.
+  const DType from = source.array ? source.array->dtype() : source.constant.dtype();
+  const DType compute = target.dtype() == DType::boolean ? from : target.dtype();
+  run({formula::All::position_of<formula::Copy>(), compute, std::array{&target}, {&source, 1}});
+}
+
+Array full(const Shape& shape, Scalar value, DType dtype, Device device) {
+  Array array = Array::empty(shape, dtype, device);
+  copy_into(array, value);
+  if (is_integer(dtype)) array.storage().id_range = IdRange{value.as<Index>(), value.as<Index>()};
+  return array;
+}
+
+Array copy(const Array& array) {
+  Array result = map<formula::Copy>(array);
+  result.storage().id_range = array.storage().id_range;
+  return result;
+}
+
+Array cast(const Array& array, DType dtype) {
+  if (array.dtype() == dtype) return array;
+  Array result = Array::empty(array.shape(), dtype, array.device());
+  copy_into(result, array);
+  return result;
+}
+
+Array contiguous(const Array& array) { return array.is_contiguous() ? array : copy(array); }
+
+Array reshape(const Array& array, const Shape& shape) {
+  if (array.is_contiguous()) return array.view(shape);
+  return array.shape() == shape ? array : copy(array).view(shape);
+}
+
+Array as_rows(const Array& array) {
+  if (array.rank() == 2) return array;
+  return reshape(array, {array.shape().count(0, array.rank() - 1), array.size(-1)});
+}
+
+Array cat(std::span<const Array> parts, int axis) {
+  if (parts.size() == 1) return parts.front();
+  Index total = 0;
+  for (const Array& part : parts) total += part.size(axis);
+  Array result = parts.front().empty_like(parts.front().shape().with(axis, total));
+  Index start = 0;
+  for (const Array& part : parts) {
+    copy_into(result.narrow(axis, start, part.size(axis)), part);
+    start += part.size(axis);
+  }
+  return result;
+}
+
+void gemm(const Gemm& call) {
+  const auto& [a, b, c, bias, accumulate] = call;
+  if (c.count() == 0) return;
+  if (a.size(-1) == 0) {
+    if (!accumulate) copy_into(c, bias ? Operand(*bias) : Operand(0));
+  } else if (!is_blas_matrix(a)) {
+    gemm({copy(a), b, c, bias, accumulate});
+  } else if (!is_blas_matrix(b)) {
+    gemm({a, copy(b), c, bias, accumulate});
+  } else if (bias && !bias->is_contiguous()) {
+    const Array dense = copy(*bias);
+    gemm({a, b, c, &dense, accumulate});
+  } else {
+    backend_of(c).gemm(call);
+  }
+}
+
+Array matmul(const Array& a, const Array& b, const Array* bias) {
+  Array c = a.empty_like(a.shape().with(a.rank() - 1, b.size(-1)));
+  gemm({a, b, c, bias});
+  return c;
+}
+
+Array reduce(Reduction kind, const Array& array, int first, int last) {
+  Shape kept = array.shape();
+  for (int axis = first; axis < last; ++axis) kept[axis] = 1;
+  if (array.count() == 0) return zeros_like(array, kept);
+  Array result = array.empty_like(kept);
+  backend_of(array).reduce(kind, contiguous(array).view(folded(array.shape(), first, last)),
+                           result.view(folded(kept, first, last)));
+  return result;
+}
+
+Array reduce_to(Reduction kind, const Array& array, const Shape& shape) {
+  if (array.shape() == shape) return array;
+  const int added = array.rank() - shape.rank();
+  const auto goes = [&](int axis) { return axis < added || shape[axis - added] == 1; };
+  Array result = array;
+  for (int first = 0; first < array.rank(); ++first) {
+    int last = first;
+    while (last < array.rank() && goes(last)) ++last;
+    if (result.shape().count(first, last) != 1) result = reduce(kind, result, first, last);
+    first = last;
+  }
+  return reshape(result, shape);
+}
+
+Array prefix_sum(const Array& array, int axis) {
+  Array result = array.empty_like(array.shape());
+  if (array.count() > 0)
+    backend_of(array).prefix_sum(fold(contiguous(array), axis), fold(result, axis));
+  return result;
+}
+
+Array gather(const Array& source, int axis, const Array& ids) {
+  Array result = source.empty_like(ids.shape());
+  if (result.count() == 0) return result;
+  backend_of(source).gather(fold(contiguous(source), axis), fold_ids(ids, axis),
+                            fold(result, axis));
+  result.storage().id_range = source.storage().id_range;
+  return result;
+}
+
+void scatter_add(const Array& target, int axis, const Array& ids, const Array& values) {
+  if (values.count() == 0) return;
+  backend_of(target).scatter_add(fold(target, axis), fold_ids(ids, axis),
+                                 fold(contiguous(values), axis));
+  target.storage().id_range.reset();
+}
+
+Array softmax(Softmax kind, const Array& array) {
+  const Shape& shape = array.shape();
+  const Shape out = kind == Softmax::log_normalizer ? shape.with(shape.rank() - 1, 1) : shape;
+  if (array.count() == 0) return full(out, -INFINITY, array.dtype(), array.device());
+  Array result = array.empty_like(out);
+  backend_of(array).softmax(kind, as_rows(contiguous(array)), as_rows(result));
+  return result;
+}
+
+std::pair<Array, Array> top_k(const Array& array, Index k) {
+  const Array values = array.empty_like(array.shape().with(array.rank() - 1, k));
+  const Array positions = Array::empty(values.shape(), DType::int64, array.device());
+  if (values.count() > 0) {
+    backend_of(array).top_k(as_rows(contiguous(array)), as_rows(values), as_rows(positions));
+    positions.storage().id_range = IdRange{0, array.size(-1) - 1};
+  }
+  return {values, positions};
+}
+
+Array uniform(std::uint64_t key, const Shape& shape, DType dtype, Device device) {
+  Array result = Array::empty(shape, dtype, device);
+  if (result.count() > 0) device.backend().uniform(key, result);
+  return result;
+}
+
+}  // namespace ferry::kernel

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+
+namespace ferry {
+
+/// A counter-based random stream: its seed and position are its whole state, so copying the two
+/// resumes it exactly. Each random op takes one number from it, and derives its elements from that
+/// in the same way on every device. It also serves <random> and std::shuffle.
+struct Generator {
+  std::uint64_t seed = 0;
+  std::uint64_t position = 0;
+
+  using result_type = std::uint64_t;
+  static constexpr result_type min() { return 0; }
+  static constexpr result_type max() { return std::numeric_limits<result_type>::max(); }
+  result_type operator()();
+};
+
+/// This thread's stream. It starts from an unpredictable seed.
+Generator& default_generator();
+
+/// Restarts this thread's stream.
+inline void manual_seed(std::uint64_t seed) { default_generator() = {seed}; }
+
+}  // namespace ferry

@@ -1,0 +1,228 @@
+#include <ferry/core/error.h>
+#include <ferry/core/files.h>
+#include <ferry/core/kernels.h>
+#include <ferry/core/safetensors.h>
+
+#include <bit>
+#include <cstring>
+#include <nlohmann/json.hpp>
+#include <unordered_map>
+
+namespace ferry {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "safetensors is little-endian");
+
+using Json = nlohmann::json;
+using HeaderSize = std::uint64_t;
+
+constexpr HeaderSize largest_header = 100'000'000;  // the format's own limit
+constexpr int deepest_json = 32;
+
+float from_half(std::uint16_t half) {
+  const std::uint32_t magnitude = half & 0x7fffU;
+  const std::uint32_t shifted = magnitude << 13U;
+  const float value = magnitude >= 0x7c00U  ? std::bit_cast<float>(shifted | 0x7f800000U)
+                      : magnitude < 0x0400U ? static_cast<float>(magnitude) * 0x1p-24F
+                                            : std::bit_cast<float>(shifted + (112U << 23U));
+  return std::bit_cast<float>(std::bit_cast<std::uint32_t>(value) | (half & 0x8000U) << 16U);
+}
+
+float from_bfloat(std::uint16_t bits) { return std::bit_cast<float>(std::uint32_t{bits} << 16U); }
+bool from_byte(std::uint8_t byte) { return byte != 0; }
+
+template <class Stored, auto Convert = std::identity{}>
+void decode(const char* bytes, const Array& out) {
+  using T = std::remove_cvref_t<decltype(Convert(Stored{}))>;
+  T* values = out.host_data<T>();
+  for (Index i = 0, count = out.count(); i < count; ++i) {
+    Stored stored;
+    std::memcpy(&stored, bytes + i * sizeof(Stored), sizeof(Stored));
+    values[i] = Convert(stored);
+  }
+}
+
+struct Encoding {
+  std::string_view name;
+  DType dtype;
+  std::uint64_t size;
+  void (*decode)(const char*, const Array&);
+};
+
+// A dtype is written in the first encoding that has it.
+constexpr std::array encodings{
+    Encoding{"F32", DType::float32, 4, decode<float>},
+    Encoding{"F64", DType::float64, 8, decode<double>},
+    Encoding{"I64", DType::int64, 8, decode<std::int64_t>},
+    Encoding{"I32", DType::int32, 4, decode<std::int32_t>},
+    Encoding{"BOOL", DType::boolean, 1, decode<std::uint8_t, from_byte>},
+    Encoding{"F16", DType::float32, 2, decode<std::uint16_t, from_half>},
+    Encoding{"BF16", DType::float32, 2, decode<std::uint16_t, from_bfloat>},
+};
+
+Json parse_object(std::string_view text, std::string_view what) {
+  Json json = Json::parse(
+      text,
+      [what](int depth, Json::parse_event_t, Json&) {
+        if (depth > deepest_json) fail(what, " is nested too deeply");
+        return true;
+      },
+      false);
+  if (!json.is_object()) fail(what, " is not a JSON object");
+  return json;
+}
+
+/// Where one tensor lies in the data.
+struct Entry {
+  std::string name;
+  const Encoding* encoding;
+  Shape shape;
+  std::uint64_t begin, end;
+};
+
+Entry parse_entry(const std::string& name, const Json& json) {
+  const auto dtype = json.at("dtype").get<std::string>();
+  const auto* encoding = std::ranges::find(encodings, dtype, &Encoding::name);
+  if (encoding == encodings.end()) fail("'", name, "' has the unsupported dtype ", dtype);
+  const auto whole_numbers = [&](const char* key) {
+    const Json& list = json.at(key);
+    if (!list.is_array() || !std::ranges::all_of(list, &Json::is_number_unsigned)) {
+      fail("'", name, "' has a malformed ", key);
+    }
+    return list;
+  };
+  const Shape shape(whole_numbers("shape").get<std::vector<Index>>());
+  const auto [begin, end] = whole_numbers("data_offsets").get<std::array<std::uint64_t, 2>>();
+  if (end < begin || end - begin != checked_count(shape) * encoding->size) {
+    fail("the shape of '", name, "', ", shape, ", does not match its size in bytes");
+  }
+  return {name, encoding, shape, begin, end};
+}
+
+/// Checks that the entries tile the data, so that a small file cannot ask for much memory.
+void check_layout(std::vector<Entry>& entries, std::uint64_t data_size) {
+  std::ranges::sort(entries, {}, [](const Entry& e) { return std::pair(e.begin, e.end); });
+  std::uint64_t next = 0;
+  for (const Entry& entry : entries) {
+    if (entry.begin != next) fail("'", entry.name, "' overlaps another tensor or follows a gap");
+    next = entry.end;
+  }
+  if (next > data_size) fail("it is cut short: ", next - data_size, " bytes are missing");
+  if (next < data_size) fail("it has ", data_size - next, " bytes that belong to no tensor");
+}
+
+Json ferry_metadata(const Metadata& metadata) {
+  const auto found = metadata.find("ferry");
+  return found == metadata.end() ? Json::object() : parse_object(found->second, "the metadata");
+}
+
+Archive parse_archive(std::string_view bytes) {
+  HeaderSize header_size = 0;
+  if (bytes.size() <= sizeof header_size || bytes[sizeof header_size] != '{') {
+    fail("it is not a safetensors file");
+  }
+  std::memcpy(&header_size, bytes.data(), sizeof header_size);
+  bytes.remove_prefix(sizeof header_size);
+  if (header_size > largest_header) fail("it is not a safetensors file");
+  if (header_size > bytes.size()) fail("it is cut short, within its header");
+  const Json header = parse_object(bytes.substr(0, header_size), "the header");
+  bytes.remove_prefix(header_size);
+
+  Archive archive;
+  archive.metadata = header.value("__metadata__", Metadata{});
+  const Json about = ferry_metadata(archive.metadata);
+  if (const Json format = about.value("format", Json(file_format));
+      !format.is_number_integer() || format < 1) {
+    fail("its format, ", format.dump(), ", is not a version number");
+  } else if (format > file_format) {
+    fail("it has format ", format.dump(), ", and this ferry reads up to ", file_format,
+         "; upgrade ferry");
+  }
+
+  std::vector<Entry> entries;
+  for (const auto& [name, json] : header.items()) {
+    if (name != "__metadata__") entries.push_back(parse_entry(name, json));
+  }
+  check_layout(entries, bytes.size());
+  std::unordered_map<std::string, Tensor> stored;
+  for (const Entry& entry : entries) {
+    const Array values = Array::empty(entry.shape, entry.encoding->dtype, Device::cpu());
+    entry.encoding->decode(bytes.data() + entry.begin, values);
+    archive.tensors.push_back({entry.name, stored[entry.name] = Tensor(values)});
+  }
+  for (const auto& [alias, name] : about.value("tied", Metadata{})) {
+    if (!stored.contains(name) || stored.contains(alias)) {
+      fail("'", alias, "' cannot be tied to '", name, "'");
+    }
+    archive.tensors.push_back({alias, stored[name]});
+  }
+  return archive;
+}
+
+}  // namespace
+
+Archive read_safetensors(const std::filesystem::path& path) {
+  const std::string bytes = read_file(path);
+  try {
+    Archive archive = parse_archive(bytes);
+    archive.origin = path.string();
+    return archive;
+  } catch (const OutOfMemory&) {
+    throw;
+  } catch (const Error& error) {
+    fail("cannot load ", path.string(), ": ", error.what());
+  } catch (const Json::exception& error) {
+    fail("cannot load ", path.string(), ": its header is malformed: ", error.what());
+  }
+}
+
+void write_safetensors(const std::filesystem::path& path, const Archive& archive) {
+  Metadata tied;
+  std::vector<std::pair<std::string, Array>> stored;
+  std::unordered_map<const void*, std::string> first_names;
+  Json header = {{"__metadata__", archive.metadata}};
+  for (const auto& [name, tensor] : archive.tensors) {
+    if (header.contains(name) || tied.contains(name))
+      fail("save: two tensors are named '", name, "'");
+    if (const auto [first, is_new] = first_names.emplace(tensor.identity(), name); is_new) {
+      stored.emplace_back(name,
+                          kernel::contiguous(kernel::transfer(tensor.array(), Device::cpu())));
+      header[name] = Json::object();
+    } else {
+      tied[name] = first->second;
+    }
+  }
+
+  // Wider elements first keeps every tensor aligned, for readers that map the file.
+  std::ranges::stable_sort(stored, std::greater{},
+                           [](const auto& entry) { return size_of(entry.second.dtype()); });
+  std::vector<std::string_view> pieces(2);
+  std::size_t offset = 0;
+  for (const auto& [name, array] : stored) {
+    header[name] = {{"dtype", std::ranges::find(encodings, array.dtype(), &Encoding::dtype)->name},
+                    {"shape", std::vector(array.shape().begin(), array.shape().end())},
+                    {"data_offsets", {offset, offset + array.bytes()}}};
+    pieces.emplace_back(array.host_data<const char>(), array.bytes());
+    offset += array.bytes();
+  }
+
+  Json about = ferry_metadata(archive.metadata);
+  about["format"] = file_format;
+  about.erase("tied");
+  if (!tied.empty()) about["tied"] = tied;
+  std::string text;
+  try {
+    header["__metadata__"]["ferry"] = about.dump();
+    text = header.dump();
+  } catch (const Json::type_error&) {
+    fail("save: names and metadata must be UTF-8");
+  }
+  text.append(-text.size() % sizeof(HeaderSize), ' ');
+  const HeaderSize header_size = text.size();
+  if (header_size > largest_header) fail("save: the names and metadata take more than 100 MB");
+  pieces[0] = {reinterpret_cast<const char*>(&header_size), sizeof header_size};
+  pieces[1] = text;
+  write_file(path, pieces);
+}
+
+}  // namespace ferry

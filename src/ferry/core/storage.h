@@ -1,0 +1,56 @@
+#pragma once
+
+#include <ferry/core/device.h>
+#include <ferry/core/shape.h>
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+
+namespace ferry {
+
+class LayoutCache;
+
+/// Memory as a back end hands it out. Only that back end may look behind the address.
+struct Block {
+  std::byte* address = nullptr;
+  std::size_t capacity = 0;
+};
+
+/// Bounds that hold for every element of an integer array.
+struct IdRange {
+  Index lowest;
+  Index highest;
+};
+
+/// One allocation, shared by all the arrays that view it.
+class Storage {
+ public:
+  Storage(Device device, std::size_t bytes);
+  ~Storage();
+  Storage(const Storage&) = delete;
+  Storage& operator=(const Storage&) = delete;
+
+  Device device() const { return device_; }
+  std::byte* address() const { return block_.address; }
+
+  /// Goes up with every write to memory that others may have read.
+  std::uint64_t version() const { return version_; }
+  void mark_changed();
+
+  /// Declares the contents read far more often than written, so that a back end keeps the forms
+  /// that it derives from them.
+  void keep_layouts();
+  LayoutCache* layouts() const { return layouts_.get(); }
+
+  /// Known for ids that came from the host, so that checking them needs no wait for the device.
+  std::optional<IdRange> id_range;
+
+ private:
+  Device device_;
+  Block block_;
+  std::uint64_t version_ = 0;
+  std::unique_ptr<LayoutCache> layouts_;
+};
+
+}  // namespace ferry
