@@ -1,0 +1,155 @@
+#include <ferry/core/kernels.h>
+#include <ferry/core/record.h>
+#include <ferry/ops/check.h>
+#include <ferry/ops/create.h>
+#include <ferry/ops/elementwise.h>
+#include <ferry/ops/index.h>
+#include <ferry/ops/shape.h>
+
+namespace ferry {
+namespace {
+
+void check_each(std::string_view op, const Array& ids, Index count, std::optional<Index> ignored) {
+  const Array host =
+      kernel::contiguous(kernel::cast(kernel::transfer(ids, Device::cpu()), DType::int64));
+  for (const Index id : std::span(host.host_data<const Index>(), host.count())) {
+    if ((id < 0 || id >= count) && id != ignored) {
+      fail(op, ": the id ", id, " is out of range for ", count, " entries");
+    }
+  }
+}
+
+/// Checks ids into axis `axis` of `x`.
+void check_ids(std::string_view op, const Tensor& x, int axis, const Tensor& ids) {
+  check_same_device(op, "the source", x, "the id tensor", ids);
+  checked_ids(op, ids, x.shape()[axis]);
+}
+
+/// A vector of ids as one id per element of a selection from `x`.
+Array spread(const Array& ids, const Shape& from, int axis) {
+  Shape line;
+  for (int i = 0; i < from.rank(); ++i) line.push_back(i == axis ? ids.count() : 1);
+  return kernel::reshape(ids, line).broadcast_to(from.with(axis, ids.count()));
+}
+
+Array spread_vector(std::string_view op, const Tensor& x, int axis, const Tensor& ids) {
+  if (ids.rank() != 1) fail(op, ": the ids must be a vector, not ", ids.shape());
+  check_ids(op, x, axis, ids);
+  return spread(ids.array(), x.shape(), axis);
+}
+
+const Array& one_per_element(std::string_view op, const Tensor& x, int axis, const Tensor& ids) {
+  if (ids.rank() != x.rank() || ids.shape().with(axis, x.shape()[axis]) != x.shape()) {
+    fail(op, ": the shapes ", x.shape(), " and ", ids.shape(), " may differ only in axis ", axis);
+  }
+  check_ids(op, x, axis, ids);
+  return ids.array();
+}
+
+Tensor gathered(const Tensor& x, int axis, const Array& ids, Array values) {
+  return record(std::move(values), std::tie(x),
+                [axis, shape = x.shape(), ids = Saved(ids)](const Array& dy, Gradient* dx) {
+                  kernel::scatter_add(dx->buffer(dy, shape), axis, *ids, dy);
+                });
+}
+
+Tensor gathered(const Tensor& x, int axis, const Array& ids) {
+  return gathered(x, axis, ids, kernel::gather(x.array(), axis, ids));
+}
+
+Tensor scattered(std::string_view op, const Tensor& x, int axis, const Array& ids,
+                 const Tensor& values) {
+  check_alike(op, "x", x, "the values", values);
+  check_shape(op, "the values", values, ids.shape());
+  if (x.dtype() == DType::boolean) fail(op, ": not defined on bool");
+  Array result = kernel::copy(x.array());
+  kernel::scatter_add(result, axis, ids, values.array());
+  return record(std::move(result), std::tie(x, values),
+                [axis, ids = Saved(ids)](const Array& dy, Gradient* dx, Gradient* dvalues) {
+                  if (dx) *dx += dy;
+                  if (dvalues) *dvalues += kernel::gather(dy, axis, *ids);
+                });
+}
+
+Tensor comparable(const Tensor& x) { return cast(x, promote(x.dtype(), DType::int32)); }
+
+}  // namespace
+
+Tensor checked_ids(std::string_view op, const Tensor& ids, Index count,
+                   std::optional<Index> ignored) {
+  if (!is_integer(ids.dtype())) fail(op, ": ids must be integers, not ", ids.dtype());
+  const auto& known = ids.array().storage().id_range;
+  if (!known || known->lowest < 0 || known->highest >= count) {
+    check_each(op, ids.array(), count, ignored);
+  }
+  if (!ignored) return ids;
+  Tensor safe = masked_fill(ids, ids == *ignored, 0);
+  safe.array().storage().id_range = IdRange{0, std::max<Index>(0, count - 1)};
+  return safe;
+}
+
+Tensor lookup(const Tensor& table, const Tensor& ids, std::optional<Index> padding) {
+  if (table.rank() != 2) fail("lookup: the table must be a matrix, not ", table.shape());
+  check_same_device("lookup", "the table", table, "the id tensor", ids);
+  checked_ids("lookup", ids, table.size(0));
+  const Array rows = kernel::gather(table.array(), 0, spread(ids.array(), table.shape(), 0));
+  return record(rows.view(ids.shape().with_new(ids.rank(), table.size(1))), std::tie(table),
+                [padding, shape = table.shape(), ids = Saved(ids.array())](const Array& dy,
+                                                                           Gradient* dtable) {
+                  Array drows = kernel::as_rows(dy);
+                  if (padding) {
+                    const Tensor column(kernel::reshape(*ids, {ids->count(), 1}));
+                    drows = masked_fill(Tensor(drows), column == *padding, 0).array();
+                  }
+                  kernel::scatter_add(dtable->buffer(dy, shape), 0, spread(*ids, shape, 0), drows);
+                });
+}
+
+Tensor index_select(const Tensor& x, int axis, const Tensor& ids) {
+  axis = resolve_axis("index_select", axis, x.shape());
+  return gathered(x, axis, spread_vector("index_select", x, axis, ids));
+}
+
+Tensor index_add(const Tensor& x, int axis, const Tensor& ids, const Tensor& values) {
+  axis = resolve_axis("index_add", axis, x.shape());
+  return scattered("index_add", x, axis, spread_vector("index_add", x, axis, ids), values);
+}
+
+Tensor gather(const Tensor& x, int axis, const Tensor& ids) {
+  axis = resolve_axis("gather", axis, x.shape());
+  return gathered(x, axis, one_per_element("gather", x, axis, ids));
+}
+
+Tensor scatter_add(const Tensor& x, int axis, const Tensor& ids, const Tensor& values) {
+  axis = resolve_axis("scatter_add", axis, x.shape());
+  return scattered("scatter_add", x, axis, one_per_element("scatter_add", x, axis, ids), values);
+}
+
+Tensor one_hot(const Tensor& ids, Index classes) {
+  checked_ids("one_hot", ids, classes);
+  return cast(unsqueeze(ids, -1) == arange(classes, ids.device()), DType::float32);
+}
+
+TopK top_k(const Tensor& x, Index k, int axis) {
+  axis = resolve_axis("top_k", axis, x.shape());
+  if (k < 0 || k > x.shape()[axis]) {
+    fail("top_k: cannot take ", k, " along axis ", axis, " of ", x.shape());
+  }
+  const int last = x.rank() - 1;
+  const auto [values, positions] = kernel::top_k(comparable(x).array().transpose(axis, last), k);
+  const Array ids = positions.transpose(axis, last);
+  return {gathered(x, axis, ids, kernel::cast(values.transpose(axis, last), x.dtype())),
+          Tensor(ids)};
+}
+
+Tensor argmax(const Tensor& x, int axis) {
+  const NoGrad no_grad;
+  return squeeze(top_k(x, 1, axis).indices, axis);
+}
+
+Tensor argmin(const Tensor& x, int axis) {
+  // For integers, -1 - x reverses the order without overflowing.
+  return argmax((is_floating(x.dtype()) ? 0 : -1) - comparable(x.detach()), axis);
+}
+
+}  // namespace ferry

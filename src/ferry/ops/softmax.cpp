@@ -1,0 +1,72 @@
+#include <ferry/core/kernels.h>
+#include <ferry/core/record.h>
+#include <ferry/ops/check.h>
+#include <ferry/ops/index.h>
+#include <ferry/ops/shape.h>
+#include <ferry/ops/softmax.h>
+
+namespace ferry {
+namespace {
+
+using kernel::map;
+
+Array row_sums(const Array& x) { return kernel::reduce(Reduction::sum, x, x.rank() - 1, x.rank()); }
+
+/// Runs a softmax kernel along `axis`. `gradient(dy, x, y)` sees that axis last.
+template <Softmax Kind, class Rule>
+Tensor along(std::string_view op, const Tensor& input, int axis, Rule gradient) {
+  check_floating(op, "the input", input);
+  axis = resolve_axis(op, axis, input.shape());
+  const Tensor x = transpose(input, axis, -1);
+  const Array y = kernel::softmax(Kind, x.array());
+  const Tensor result =
+      record(y, std::tie(x),
+             [gradient, x = Kind == Softmax::log_normalizer ? Saved(x.array()) : Saved(),
+              y = Saved(y)](const Array& dy, Gradient* dx) { *dx += gradient(dy, *x, *y); });
+  return transpose(result, axis, -1);
+}
+
+}  // namespace
+
+Tensor softmax(const Tensor& x, int axis) {
+  return along<Softmax::probabilities>(
+      "softmax", x, axis, [](const Array& dy, const Array&, const Array& y) {
+        return map<formula::SoftmaxGradient>(dy, y, row_sums(map<formula::Multiply>(dy, y)));
+      });
+}
+
+Tensor log_softmax(const Tensor& x, int axis) {
+  return along<Softmax::log_probabilities>(
+      "log_softmax", x, axis, [](const Array& dy, const Array&, const Array& y) {
+        return map<formula::LogSoftmaxGradient>(dy, y, row_sums(dy));
+      });
+}
+
+Tensor logsumexp(const Tensor& x, int axis, bool keep) {
+  const Tensor kept = along<Softmax::log_normalizer>(
+      "logsumexp", x, axis, [](const Array& dy, const Array& input, const Array& y) {
+        return map<formula::ScaledSoftmax>(input, y, dy);
+      });
+  return keep ? kept : squeeze(kept, axis);
+}
+
+Tensor surprisal(const Tensor& logits, const Tensor& ids) {
+  check_floating("surprisal", "the logits", logits);
+  check_same_device("surprisal", "the logit tensor", logits, "the id tensor", ids);
+  const int last = resolve_axis("surprisal", -1, logits.shape());
+  check_shape("surprisal", "the ids", ids, logits.shape().without(last));
+  const Array column = checked_ids("surprisal", ids, logits.size(last)).array().unsqueeze(last);
+  const Array x = kernel::contiguous(logits.array());
+  const Array normalizer = kernel::softmax(Softmax::log_normalizer, x);
+  const Array y = map<formula::Subtract>(normalizer, kernel::gather(x, last, column));
+  return record(
+      y.view(ids.shape()), std::tie(logits),
+      [last, x = Saved(x), normalizer, column = Saved(column)](const Array& dy, Gradient* dlogits) {
+        const Array scale = dy.unsqueeze(last);
+        Array dx = map<formula::ScaledSoftmax>(*x, normalizer, scale);
+        kernel::scatter_add(dx, last, *column, map<formula::Multiply>(scale, -1));
+        *dlogits += std::move(dx);
+      });
+}
+
+}  // namespace ferry
