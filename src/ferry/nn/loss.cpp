@@ -1,0 +1,131 @@
+#include <ferry/core/to.h>
+#include <ferry/nn/loss.h>
+#include <ferry/ops/check.h>
+#include <ferry/ops/elementwise.h>
+#include <ferry/ops/index.h>
+#include <ferry/ops/reduce.h>
+#include <ferry/ops/shape.h>
+#include <ferry/ops/softmax.h>
+
+#include <cmath>
+
+namespace ferry {
+namespace {
+
+/// `x` with the device and dtype of `model`.
+Tensor matched(const Tensor& x, const Tensor& model) {
+  return cast(copy_to(model.device(), x), model.dtype());
+}
+
+Tensor combined(const Tensor& losses, Reduce reduce) {
+  if (reduce == Reduce::none) return losses;
+  return reduce == Reduce::mean && losses.count() > 0 ? mean(losses) : sum(losses);
+}
+
+/// `target_loss(ids)` is each row's loss for one class, and `all_losses()` that for every class.
+Tensor class_loss(std::string_view op, const Tensor& scores, const Tensor& given_targets,
+                  const ClassLossOptions& options, const auto& target_loss,
+                  const auto& all_losses) {
+  check_floating(op, "the scores", scores);
+  if (scores.rank() == 0 || given_targets.shape() != scores.shape().without(scores.rank() - 1)) {
+    fail(op, ": classes are the last axis, so scores of shape ", scores.shape(),
+         " do not go with targets of shape ", given_targets.shape());
+  }
+  const double smoothing = options.label_smoothing;
+  if (!(smoothing >= 0 && smoothing <= 1)) {
+    fail(op, ": label smoothing must be from 0 to 1, not ", smoothing);
+  }
+  const Index classes = scores.size(-1);
+  const Tensor ids =
+      copy_to(scores.device(), checked_ids(op, given_targets, classes, options.ignore));
+
+  Tensor losses = target_loss(ids);
+  Tensor class_weights;
+  Tensor shares;  // what each target counts for in the mean; undefined for all ones
+  if (options.weight.defined()) {
+    check_shape(op, "the class weights", options.weight, {classes});
+    class_weights = matched(options.weight, scores);
+    shares = reshape(index_select(class_weights, 0, flatten(ids)), ids.shape());
+    losses *= shares;
+  }
+  if (smoothing > 0) {
+    const Tensor spread = class_weights.defined() ? all_losses() * class_weights : all_losses();
+    losses = (1 - smoothing) * losses + smoothing * mean(spread, -1);
+  }
+  if (options.ignore) {
+    const Tensor counted = copy_to(scores.device(), given_targets != *options.ignore);
+    losses = where(counted, losses, 0);
+    shares = shares.defined() ? where(counted, shares, 0) : counted;
+  }
+  if (options.reduce != Reduce::mean || !shares.defined()) return combined(losses, options.reduce);
+  const Tensor total = sum(shares);
+  return sum(losses) / masked_fill(total, total == 0, 1);
+}
+
+Tensor checked_targets(std::string_view op, const Tensor& predictions, const Tensor& targets) {
+  check_floating(op, "the predictions", predictions);
+  check_shape(op, "the targets", targets, predictions.shape());
+  return matched(targets, predictions);
+}
+
+/// `if_true` and `if_false` are each element's loss for a target of 1 and of 0.
+Tensor binary_loss(std::string_view op, Tensor if_true, const Tensor& if_false,
+                   const Tensor& targets, const BinaryLossOptions& options) {
+  const auto weighted = [&](const Tensor& losses, const Tensor& weight) {
+    if (!weight.defined()) return losses;
+    if (!broadcasts_to(weight.shape(), targets.shape())) {
+      fail(op, ": the weights ", weight.shape(), " do not broadcast to ", targets.shape());
+    }
+    return losses * matched(weight, losses);
+  };
+  if_true = weighted(if_true, options.positive_weight);
+  return combined(weighted(targets * if_true + (1 - targets) * if_false, options.weight),
+                  options.reduce);
+}
+
+}  // namespace
+
+Tensor cross_entropy(const Tensor& logits, const Tensor& targets, const ClassLossOptions& options) {
+  return class_loss(
+      "cross_entropy", logits, targets, options,
+      [&](const Tensor& ids) { return surprisal(logits, ids); },
+      [&] { return -log_softmax(logits); });
+}
+
+Tensor nll_loss(const Tensor& log_probabilities, const Tensor& targets,
+                const ClassLossOptions& options) {
+  return class_loss(
+      "nll_loss", log_probabilities, targets, options,
+      [&](const Tensor& ids) {
+        return -squeeze(gather(log_probabilities, -1, unsqueeze(ids, -1)), -1);
+      },
+      [&] { return -log_probabilities; });
+}
+
+Tensor mse_loss(const Tensor& predictions, const Tensor& targets, Reduce reduce) {
+  return combined(square(predictions - checked_targets("mse_loss", predictions, targets)), reduce);
+}
+
+Tensor binary_cross_entropy(const Tensor& probabilities, const Tensor& targets,
+                            const BinaryLossOptions& options) {
+  constexpr std::string_view op = "binary_cross_entropy";
+  const Tensor wanted = checked_targets(op, probabilities, targets);
+  if (any((probabilities < 0) | (probabilities > 1)).item<bool>()) {
+    fail(op, ": probabilities must be from 0 to 1; for logits, use ", op, "_with_logits");
+  }
+  // The logarithm never sees the zeros, whose slope would turn the gradient into NaN.
+  const auto cut_off = [](const Tensor& p) {
+    const Tensor impossible = p < std::numeric_limits<float>::min();
+    return masked_fill(-log(masked_fill(p, impossible, 1)), impossible, 100);
+  };
+  return binary_loss(op, cut_off(probabilities), cut_off(1 - probabilities), wanted, options);
+}
+
+Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& targets,
+                                        const BinaryLossOptions& options) {
+  constexpr std::string_view op = "binary_cross_entropy_with_logits";
+  const Tensor wanted = checked_targets(op, logits, targets);
+  return binary_loss(op, softplus(-logits), softplus(logits), wanted, options);
+}
+
+}  // namespace ferry

@@ -1,0 +1,108 @@
+#include <ferry/nn/init.h>
+#include <ferry/nn/recurrent.h>
+#include <ferry/ops/shape.h>
+
+namespace ferry::nn {
+namespace {
+
+std::string_view name_of(Cell cell) {
+  return cell == Cell::lstm ? "LSTM" : cell == Cell::gru ? "GRU" : "RNN";
+}
+
+}  // namespace
+
+Recurrent::Recurrent(Cell cell, Index inputs, Index hidden, const RecurrentOptions& options)
+    : cell_(cell),
+      directions_(options.bidirectional ? 2 : 1),
+      dropout_(probability(name_of(cell), options.dropout)) {
+  positive(name_of(cell), "inputs", inputs);
+  positive(name_of(cell), "layers", options.layers);
+  const Index gates = checked_count({gate_count(cell), positive(name_of(cell), "hidden", hidden)});
+  const auto make = [hidden](const Shape& shape) {
+    return scaled_uniform(shape, static_cast<double>(hidden));
+  };
+  for (Index layer = 0; layer < options.layers; ++layer) {
+    for (Index direction = 0; direction < directions_; ++direction) {
+      const std::string suffix = text_of("_l", layer, direction == 0 ? "" : "_reverse");
+      weights_.push_back(
+          {make({gates, layer == 0 ? inputs : directions_ * hidden}),
+           make({gates, hidden}),
+           options.bias ? make({gates}) : Parameter(),
+           options.bias ? make({gates}) : Parameter(),
+           {"weight_ih" + suffix, "weight_hh" + suffix, "bias_ih" + suffix, "bias_hh" + suffix}});
+    }
+  }
+}
+
+Recurrent::Weights& Recurrent::weights(Index layer, bool reverse) {
+  if (layer < 0 || layer >= layers() || (reverse && directions_ == 1)) {
+    fail(name_of(cell_), ": there is no ", reverse ? "reverse " : "", "layer ", layer);
+  }
+  return weights_[layer * directions_ + (reverse ? 1 : 0)];
+}
+
+Tensor Recurrent::checked_input(const Tensor& x, int rank) const {
+  if (x.rank() != rank || x.size(-1) != inputs()) {
+    fail(name_of(cell_), ": the input must be [", rank == 3 ? "time, " : "", "batch, ", inputs(),
+         "], not ", x.shape());
+  }
+  return copy_to(weights_.front().weight_ih.device(), x);
+}
+
+RecurrentResult Recurrent::operator()(const Tensor& x, const RecurrentState& initial) const {
+  const Tensor input = checked_input(x, 3);
+  const Packing packing(x.size(0), x.size(1));
+  auto [rows, state] = run(packing.pack(input), packing, initial);
+  return {packing.unpack(rows), std::move(state)};
+}
+
+RecurrentResult Recurrent::operator()(const Tensor& x, const Lengths& lengths,
+                                      const RecurrentState& initial) const {
+  const Tensor input = checked_input(x, 3);
+  lengths.check(name_of(cell_), x.size(0), x.size(1));
+  const Packing packing(x.size(0), lengths, input.device());
+  auto [rows, state] = run(packing.pack(input), packing, initial);
+  return {packing.unpack(rows), std::move(state)};
+}
+
+RecurrentResult Recurrent::step(const Tensor& x, const RecurrentState& state) const {
+  if (directions_ == 2) fail(name_of(cell_), ": a bidirectional layer needs the whole sequence");
+  const Tensor input = checked_input(x, 2);
+  return run(input, Packing(1, x.size(0)), state);
+}
+
+RecurrentResult Recurrent::run(Tensor rows, const Packing& packing,
+                               const RecurrentState& initial) const {
+  const Shape state_shape{std::ssize(weights_), packing.batch(), hidden()};
+  const auto prepared = [&](const Tensor& part) {
+    if (part.defined() && part.shape() != state_shape) {
+      fail(name_of(cell_),
+           ": the state must be [layers * directions, batch, hidden] = ", state_shape, ", not ",
+           part.shape());
+    }
+    return packing.sort(copy_to(rows.device(), part));
+  };
+  const Tensor h = prepared(initial.h);
+  const Tensor c = prepared(initial.c);
+
+  std::vector<Tensor> final_h;
+  std::vector<Tensor> final_c;
+  const auto run_direction = [&](Index i) {
+    const Weights& w = weights_[i];
+    auto [output, state] =
+        recurrent(cell_, rows, packing, {w.weight_ih, w.weight_hh, w.bias_ih, w.bias_hh},
+                  {h.defined() ? h[i] : h, c.defined() ? c[i] : c}, i % directions_ == 1);
+    final_h.push_back(std::move(state.h));
+    if (state.c.defined()) final_c.push_back(std::move(state.c));
+    return output;
+  };
+  for (Index i = 0; i < std::ssize(weights_); i += directions_) {
+    if (i > 0) rows = dropout_(rows);
+    rows = directions_ == 1 ? run_direction(i) : cat({run_direction(i), run_direction(i + 1)}, 1);
+  }
+  return {std::move(rows),
+          {packing.unsort(stack(final_h)),
+           final_c.empty() ? Tensor() : packing.unsort(stack(final_c))}};
+}
+
+}  // namespace ferry::nn
