@@ -243,6 +243,11 @@ template <class V>
 FERRY_PORTABLE V softmax_shift(V maximum) {
   return select(abs(maximum) == V(INFINITY), V(0), maximum);
 }
+/// A row of nothing but -inf has a sum of 0. Dividing by 1 instead keeps NaN out of it.
+template <class V>
+FERRY_PORTABLE V softmax_divisor(V sum) {
+  return select(sum == V(0), V(1), sum);
+}
 /// scale * softmax(x). A zero scale gives zero whatever x holds, so ignored rows cannot spread NaN.
 struct ScaledSoftmax : Real {
   FERRY_FORMULA of(V x, V log_normalizer, V scale) {

@@ -11,7 +11,7 @@ namespace ferry {
 ///
 /// Sequences are sorted by falling length and packed: step t owns the rows [starts[t],
 /// starts[t + 1]), one for each sequence that is still running. So padding is never computed on.
-/// All arrays but `weight` are contiguous.
+/// All arrays are contiguous.
 struct Scan {
   Cell cell = Cell::lstm;
   std::vector<Index> starts;

@@ -108,7 +108,7 @@ RecurrentResult recurrent(Cell cell, const Tensor& rows, const Packing& packing,
             .starts = packing.starts(),
             .reverse = reverse,
             .from_zero = !initial.h.defined(),
-            .weight = weight_hh.array(),
+            .weight = kernel::contiguous(weight_hh.array()),
             .bias = !gru                   ? Array()
                     : inner_bias.defined() ? kernel::contiguous(inner_bias.array())
                                            : kernel::zeros_like(model, {model.size(1)}),

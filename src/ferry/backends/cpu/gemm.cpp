@@ -1,0 +1,205 @@
+// Matrix products. Eigen's own repacks both operands at every call, which costs a recurrent step as
+// much as the arithmetic; this one reads the left operand in place and the right one from panels.
+#include <ferry/backends/cpu/backend.h>
+#include <ferry/backends/cpu/gemm.h>
+#include <ferry/backends/cpu/parallel.h>
+
+namespace ferry::cpu {
+namespace {
+
+// A block of the left operand stays in the second-level cache while the panels go by.
+constexpr Index block_depth = 256;
+constexpr Index block_rows = 32 * tile_rows;
+
+template <class T>
+struct Tile {
+  const T* a;
+  Index a_row_stride, a_column_stride;
+  const T* b;
+  Index b_row_stride;
+  T* c;
+  Index c_row_stride;
+  const T* addend;  ///< c, a bias with a stride of 0, or null
+  Index addend_row_stride;
+  Index depth;
+  int last_width;  ///< of the last packet in each row
+};
+
+template <class T, int Rows, int Packets>
+[[gnu::flatten]] void multiply_tile(const Tile<T>& tile) {
+  constexpr int width = lanes<T>;
+  Packet<T> sums[Rows][Packets];
+#pragma GCC unroll 8
+  for (int i = 0; i < Rows; ++i) {
+#pragma GCC unroll 8
+    for (int j = 0; j < Packets; ++j) {
+      sums[i][j] = 0;
+      __builtin_prefetch(tile.c + i * tile.c_row_stride + j * width, 1);
+    }
+  }
+
+  const T* a = tile.a;
+  const T* b = tile.b;
+  for (Index k = tile.depth; k > 0; --k, a += tile.a_column_stride, b += tile.b_row_stride) {
+    Packet<T> right[Packets];
+#pragma GCC unroll 8
+    for (int j = 0; j < Packets; ++j) right[j] = load(b + j * width);
+#pragma GCC unroll 8
+    for (int i = 0; i < Rows; ++i) {
+      const Packet<T> left = a[i * tile.a_row_stride];
+#pragma GCC unroll 8
+      for (int j = 0; j < Packets; ++j) sums[i][j] = multiply_add(left, right[j], sums[i][j]);
+    }
+  }
+
+  const auto finish = [&sums, tile](auto last_width) {
+#pragma GCC unroll 8
+    for (int i = 0; i < Rows; ++i) {
+      const auto put = [&](int j, auto count) {
+        Packet<T> sum = sums[i][j];
+        if (tile.addend)
+          sum = sum + load(tile.addend + i * tile.addend_row_stride + j * width, count);
+        store(tile.c + i * tile.c_row_stride + j * width, sum, count);
+      };
+#pragma GCC unroll 8
+      for (int j = 0; j < Packets - 1; ++j) put(j, Whole{});
+      put(Packets - 1, last_width);
+    }
+  };
+  if (tile.last_width == width) {
+    finish(Whole{});
+  } else {
+    finish(tile.last_width);
+  }
+}
+
+template <class T>
+constexpr auto tile_kernels = []<int... I>(std::integer_sequence<int, I...>) {
+  return std::array{multiply_tile<T, I / tile_packets + 1, I % tile_packets + 1>...};
+}(std::make_integer_sequence<int, tile_rows * tile_packets>{});
+
+/// `count` things in the fewest parts of at most `largest`, as equal as can be.
+struct EvenParts {
+  EvenParts(Index count, Index largest)
+      : parts(ceil_div(count, largest)), small(count / parts), larger(count - small * parts) {}
+
+  Index size(Index part) const { return small + (part < larger ? 1 : 0); }
+  Index start(Index part) const { return part * small + std::min(part, larger); }
+
+  Index parts, small, larger;
+};
+
+/// A transposed left operand would touch a new page at every step of the tile kernel.
+template <class T>
+Matrix<T> compact(const Matrix<T>& a, T* scratch) {
+  constexpr Index stride = block_rows + lanes<T>;  // no power of two, to use every cache set
+  for (Index k = 0; k < a.columns; ++k) {
+    for_packets<T>(a.rows, [from = a.at(0, k), to = scratch + k * stride](Index at, auto width) {
+      store(to + at, load(from + at, width));
+    });
+  }
+  return {scratch, a.rows, a.columns, 1, stride};
+}
+
+/// One thread's share: all rows of `a` and `c`, and the panels [first, last).
+template <class T>
+void multiply_panels(const Matrix<T>& a, const Panels<T>& b, const Matrix<T>& c, const T* bias,
+                     bool accumulate, Index first, Index last) {
+  const EvenParts row_blocks(a.rows, block_rows);
+  const EvenParts depth_blocks(a.columns, block_depth);
+  std::optional<Storage> scratch;
+  if (a.row_stride == 1 && a.column_stride > block_rows + lanes<T>) {
+    scratch.emplace(Device::cpu(), (block_rows + lanes<T>)*depth_blocks.size(0) * sizeof(T));
+  }
+
+  for (Index row_block = 0; row_block < row_blocks.parts; ++row_block) {
+    const Index top = row_blocks.start(row_block);
+    const EvenParts tiles(row_blocks.size(row_block), tile_rows);
+    for (Index depth_block = 0; depth_block < depth_blocks.parts; ++depth_block) {
+      const Index k = depth_blocks.start(depth_block);
+      Matrix<T> left{a.at(top, k), row_blocks.size(row_block), depth_blocks.size(depth_block),
+                     a.row_stride, a.column_stride};
+      if (scratch) left = compact(left, reinterpret_cast<T*>(scratch->address()));
+      const bool adds_to_c = accumulate || k > 0;
+
+      for (Index panel = first; panel < last; ++panel) {
+        const Index column = panel * panel_width<T>;
+        const Index columns = std::min(panel_width<T>, c.columns - column);
+        const Index packets = ceil_div(columns, lanes<T>);
+        for (Index part = 0; part < tiles.parts; ++part) {
+          T* out = c.at(top + tiles.start(part), column);
+          tile_kernels<T>[(tiles.size(part) - 1) * tile_packets + packets - 1](
+              {.a = left.at(tiles.start(part), 0),
+               .a_row_stride = left.row_stride,
+               .a_column_stride = left.column_stride,
+               .b = b.data + panel * b.panel_stride + k * b.row_stride,
+               .b_row_stride = b.row_stride,
+               .c = out,
+               .c_row_stride = c.row_stride,
+               .addend = adds_to_c ? out
+                         : bias    ? bias + column
+                                   : nullptr,
+               .addend_row_stride = adds_to_c ? c.row_stride : 0,
+               .depth = left.columns,
+               .last_width = static_cast<int>(columns - (packets - 1) * lanes<T>)});
+        }
+      }
+    }
+  }
+}
+
+/// With few rows, loading the panels takes longer than the arithmetic.
+template <class T>
+double product_cycles(Index rows, Index columns, Index depth) {
+  return 0.5 * std::max<Index>(rows, 4) * ceil_div(columns, lanes<T>) * depth;
+}
+
+}  // namespace
+
+template <class T>
+void multiply(const Matrix<T>& a, const Panels<T>& b, const Matrix<T>& c, const T* bias,
+              bool accumulate) {
+  const Index panels = ceil_div(c.columns, panel_width<T>);
+  const double cycles = product_cycles<T>(c.rows, c.columns, a.columns);
+  // Threads share out the larger operand, and each reads all of the smaller one.
+  const Index share = ceil_div(panels, threads());
+  const bool panels_divide_well = share * panel_width<T> * threads() <= c.columns * 9 / 8;
+  if (c.rows < c.columns && (panels_divide_well || c.rows < 2 * tile_rows * threads())) {
+    parallel_for(panels, cycles / panels, [&](Index first, Index last) {
+      multiply_panels(a, b, c, bias, accumulate, first, last);
+    });
+  } else {
+    parallel_for(c.rows, cycles / c.rows, [&](Index first, Index last) {
+      multiply_panels(a.row_range(first, last - first), b, c.row_range(first, last - first), bias,
+                      accumulate, 0, panels);
+    });
+  }
+}
+
+template void multiply(const Matrix<float>&, const Panels<float>&, const Matrix<float>&,
+                       const float*, bool);
+template void multiply(const Matrix<double>&, const Panels<double>&, const Matrix<double>&,
+                       const double*, bool);
+
+void CpuBackend::gemm(const Gemm& call) {
+  with_floating(call.c.dtype(), [&]<class T>() {
+    const auto a = Matrix<T>::of(call.a);
+    const auto c = Matrix<T>::of(call.c);
+    const T* bias = call.bias ? call.bias->host_data<T>() : nullptr;
+    if (call.c.rank() == 2) {
+      multiply(a, Panels<T>::of(call.b, c.rows), c, bias, call.accumulate);
+      return;
+    }
+    const auto b = Matrix<T>::of(call.b);
+    const double cycles = 200 + product_cycles<T>(c.rows + 4, c.columns, a.columns);
+    parallel_for(call.c.size(0), cycles, [&](Index begin, Index end) {
+      for (Index i = begin; i < end; ++i) {
+        multiply(a.moved(i * call.a.stride(0)),
+                 Panels<T>::of(b.moved(i * call.b.stride(0)), c.rows),
+                 c.moved(i * call.c.stride(0)), bias, call.accumulate);
+      }
+    });
+  });
+}
+
+}  // namespace ferry::cpu

@@ -1,0 +1,116 @@
+#include <ferry/backends/cpu/backend.h>
+#include <ferry/backends/cpu/packet.h>
+#include <ferry/backends/cpu/parallel.h>
+#include <ferry/backends/elements.h>
+
+#include <vector>
+
+namespace ferry::cpu {
+namespace {
+
+/// Above this, sorting beats inserting into a ranked list.
+constexpr Index longest_ranked_list = 64;
+
+/// Whether some element of a block may outrank `threshold`.
+template <class T, int Count>
+bool any_above(const T* x, T threshold) {
+  int found = 0;
+  for (int i = 0; i < Count; ++i) found |= static_cast<int>(!(x[i] <= threshold));
+  return found != 0;
+}
+
+template <class T>
+void rank_by_insertion(const T* x, Index n, Index k, T* values, Index* positions) {
+  constexpr int block = 32;
+  for (Index j = 0; j < k; ++j) element::insert_ranked(values, positions, j, x[j], j);
+  for (Index start = k; start < n; start += block) {
+    // Once the list has filled with good values, nearly every block is skipped.
+    if (start + block <= n && !any_above<T, block>(x + start, values[k - 1])) continue;
+    for (Index j = start; j < std::min(n, start + block); ++j) {
+      if (outranks(x[j], values[k - 1])) element::insert_ranked(values, positions, k - 1, x[j], j);
+    }
+  }
+}
+
+template <class T>
+void rank_by_sorting(const T* x, Index n, Index k, T* values, Index* positions) {
+  std::vector<std::pair<T, Index>> entries(n);
+  for (Index j = 0; j < n; ++j) entries[j] = {x[j], j};
+  const auto before = [](const auto& a, const auto& b) {
+    return outranks(a.first, b.first) || (!outranks(b.first, a.first) && a.second < b.second);
+  };
+  std::nth_element(entries.begin(), entries.begin() + k - 1, entries.end(), before);
+  std::sort(entries.begin(), entries.begin() + k, before);
+  for (Index j = 0; j < k; ++j) std::tie(values[j], positions[j]) = entries[j];
+}
+
+}  // namespace
+
+void CpuBackend::gather(const Array& source, const Array& ids, const Array& out) {
+  const IdGrid grid(ids, ids.host_data<Index>());
+  const Index inner = grid.inner;
+  const bool whole_rows = grid.strides[2] == 0 && inner > 1;
+  with_element(source.dtype(), [&]<class T>() {
+    const T* from = source.host_data<T>();
+    T* to = out.host_data<T>();
+    const double cycles = 5 + (whole_rows ? 0.5 : 2) * inner;
+    parallel_for(ids.size(0) * grid.count, cycles, [&](Index begin, Index end) {
+      for (Index row = begin, o = begin / grid.count, j = begin % grid.count; row < end; ++row) {
+        const T* slab = from + o * source.size(1) * inner;
+        if (whole_rows) {
+          std::copy_n(slab + grid.at(o, j, 0) * inner, inner, to + row * inner);
+        } else {
+          for (Index i = 0; i < inner; ++i)
+            to[row * inner + i] = slab[grid.at(o, j, i) * inner + i];
+        }
+        if (++j == grid.count) j = 0, ++o;
+      }
+    });
+  });
+}
+
+// Threads own slices of columns, so equal ids add up in order with no locks.
+void CpuBackend::scatter_add(const Array& target, const Array& ids, const Array& values) {
+  constexpr Index slice = 128;
+  const IdGrid grid(ids, ids.host_data<Index>());
+  const Index inner = grid.inner;
+  const Index slices = ceil_div(inner, slice);
+  const bool whole_rows = grid.strides[2] == 0 && inner > 1;
+  with_number(target.dtype(), [&]<class T>() {
+    const double cycles = grid.count * (5 + (whole_rows ? 0.5 : 2) * std::min(inner, slice));
+    parallel_for(ids.size(0) * slices, cycles, [&](Index begin, Index end) {
+      for (Index o = begin / slices; o * slices < end; ++o) {
+        const Index first = std::max<Index>(begin - o * slices, 0) * slice;
+        const Index last = std::min((end - o * slices) * slice, inner);
+        T* slab = target.host_data<T>() + o * target.size(1) * inner;
+        const T* from = values.host_data<T>() + o * grid.count * inner;
+        for (Index j = 0; j < grid.count; ++j, from += inner) {
+          if (whole_rows) {
+            T* to = slab + grid.at(o, j, 0) * inner + first;
+            for_packets<T>(last - first, [to, add = from + first](Index at, auto width) {
+              store(to + at, load(to + at, width) + load(add + at, width), width);
+            });
+          } else {
+            for (Index i = first; i < last; ++i) slab[grid.at(o, j, i) * inner + i] += from[i];
+          }
+        }
+      }
+    });
+  });
+}
+
+void CpuBackend::top_k(const Array& in, const Array& values, const Array& positions) {
+  const Index n = in.size(1);
+  const Index k = values.size(1);
+  with_number(in.dtype(), [&]<class T>() {
+    const auto rank = k <= longest_ranked_list ? rank_by_insertion<T> : rank_by_sorting<T>;
+    parallel_for(in.size(0), 0.5 * n + 200.0 * k, [&](Index begin, Index end) {
+      for (Index row = begin; row < end; ++row) {
+        rank(in.host_data<T>() + row * n, n, k, values.host_data<T>() + row * k,
+             positions.host_data<Index>() + row * k);
+      }
+    });
+  });
+}
+
+}  // namespace ferry::cpu

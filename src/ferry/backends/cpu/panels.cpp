@@ -1,0 +1,94 @@
+#include <ferry/backends/cpu/panels.h>
+#include <ferry/backends/cpu/parallel.h>
+#include <ferry/core/layout_cache.h>
+
+namespace ferry::cpu {
+namespace {
+
+/// Up to this many rows, a product reads each element of the matrix too seldom to repay packing.
+constexpr Index most_rows_unpacked = 4 * tile_rows;
+constexpr Index pack_depth = 64;
+
+/// Rows [first, last) of the panel that starts at `column`, for a matrix with dense rows.
+template <class T>
+void copy_rows(const Matrix<T>& b, Index column, Index first, Index last, T* panel) {
+  const Index columns = std::min(panel_width<T>, b.columns - column);
+  for (Index k = first; k < last; ++k) {
+    for_packets<T>(columns, [from = b.at(k, column), to = panel + k * panel_width<T>](
+                                Index at, auto width) { store(to + at, load(from + at, width)); });
+  }
+}
+
+/// The same for a matrix with dense columns, a square of packets at a time.
+template <class T>
+[[gnu::flatten]] void transpose_rows(const Matrix<T>& b, Index column, Index first, Index last,
+                                     T* panel) {
+  constexpr int side = lanes<T>;
+  const Index columns = std::min(panel_width<T>, b.columns - column);
+  for (Index left = 0; left < columns; left += side) {
+    for_packets<T>(last - first, [&](Index down, auto width) {
+      const Index k = first + down;
+      simd::PacketBlock<typename Packet<T>::Raw, side> square;
+      for (int i = 0; i < side; ++i) {
+        square.packet[i] =
+            (left + i < columns ? load(b.at(k, column + left + i), width) : Packet<T>(0)).raw;
+      }
+      simd::ptranspose(square);
+      for (int i = 0; i < side; ++i) {
+        if (k + i < last) store<T>(panel + (k + i) * panel_width<T> + left, square.packet[i]);
+      }
+    });
+  }
+}
+
+template <class T>
+std::shared_ptr<Storage> pack(const Matrix<T>& b) {
+  const Index panels = ceil_div(b.columns, panel_width<T>);
+  const Index pieces = ceil_div(b.rows, pack_depth);
+  const Index panel_size = b.rows * panel_width<T>;
+  auto packed = std::make_shared<Storage>(Device::cpu(), panels * panel_size * sizeof(T));
+  // In the order of the source's memory.
+  const bool dense_rows = b.column_stride == 1;
+  parallel_for(panels * pieces, 0.5 * pack_depth * panel_width<T>, [&](Index begin, Index end) {
+    for (Index task = begin; task < end; ++task) {
+      const Index panel = dense_rows ? task % panels : task / pieces;
+      const Index first = (dense_rows ? task / panels : task % pieces) * pack_depth;
+      (dense_rows ? copy_rows<T> : transpose_rows<T>)(b, panel * panel_width<T>, first,
+                                                      std::min(b.rows, first + pack_depth),
+                                                      reinterpret_cast<T*>(packed->address()) +
+                                                          panel * panel_size);
+    }
+  });
+  return packed;
+}
+
+template <class T>
+Panels<T> packed_panels(std::shared_ptr<Storage> storage, Index depth) {
+  return {reinterpret_cast<const T*>(storage->address()), depth * panel_width<T>, panel_width<T>,
+          std::move(storage)};
+}
+
+}  // namespace
+
+template <class T>
+Panels<T> Panels<T>::of(const Matrix<T>& matrix, Index rows) {
+  if (rows <= most_rows_unpacked && matrix.column_stride == 1 && matrix.columns % lanes<T> == 0) {
+    return {matrix.data, panel_width<T>, matrix.row_stride, nullptr};
+  }
+  return packed_panels<T>(pack(matrix), matrix.rows);
+}
+
+template <class T>
+Panels<T> Panels<T>::of(const Array& matrix, Index rows) {
+  const auto b = Matrix<T>::of(matrix);
+  LayoutCache* cache = matrix.storage().layouts();
+  if (!cache) return of(b, rows);
+  const LayoutCache::Key key{matrix.address() - matrix.storage().address(), b.rows, b.columns,
+                             b.row_stride, b.column_stride};
+  return packed_panels<T>(cache->find_or_make(key, [&b] { return pack(b); }), b.rows);
+}
+
+template struct Panels<float>;
+template struct Panels<double>;
+
+}  // namespace ferry::cpu

@@ -1,0 +1,11 @@
+#pragma once
+
+#include <ferry/core/backend.h>
+
+namespace ferry {
+
+// Back ends are never destroyed, since tensors in static variables may outlive any destructor.
+Backend& cpu_backend();
+Backend& sim_backend();
+
+}  // namespace ferry
