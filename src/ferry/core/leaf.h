@@ -11,8 +11,13 @@ class Tensor::Leaf final : public autograd::Leaf<Gradient> {
   std::vector<std::weak_ptr<State>> followers;
 
  private:
-  // Waiting products refer to arrays that may change once the pass is over.
-  void propagate(const autograd::Flow<Gradient>& /*flow*/) override { gradient.value(); }
+  // Waiting products refer to arrays that may change once the pass is over. And users may change
+  // the gradient in place, so it must not share memory with another leaf's.
+  void propagate(const autograd::Flow<Gradient>& /*flow*/) override {
+    if (!gradient.defined()) return;
+    const Array& sum = gradient.value();
+    gradient.buffer(sum, sum.shape());
+  }
 };
 
 }  // namespace ferry
