@@ -6,6 +6,7 @@
 #include <ferry/core/parameter.h>
 #include <ferry/core/random.h>
 
+#include <filesystem>
 #include <functional>
 #include <optional>
 #include <ranges>
@@ -45,7 +46,7 @@ inline constexpr bool holds_no_tensors =
     std::is_arithmetic_v<T> || std::is_enum_v<T> || std::is_convertible_v<T, std::string_view> ||
     std::same_as<T, Shape> || std::same_as<T, Device> || std::same_as<T, Lengths> ||
     std::same_as<T, Counter> || std::same_as<T, Generator> || std::same_as<T, std::monostate> ||
-    std::same_as<T, std::nullopt_t>;
+    std::same_as<T, std::nullopt_t> || std::same_as<T, std::filesystem::path>;
 
 /// How a child is known to its parent: by name, by position, or not at all.
 using Key = std::variant<std::monostate, std::string_view, Index>;
@@ -117,8 +118,10 @@ concept AnyTensor =
     std::same_as<std::remove_const_t<T>, Tensor> || std::same_as<std::remove_const_t<T>, Parameter>;
 template <class T>
 concept Struct = Members::listed_by<T>;
+/// Not a range of itself, such as a JSON value, whose traversal might never end.
 template <class T>
-concept Range = std::ranges::range<T> && !Struct<T>;
+concept Range =
+    std::ranges::range<T> && !Struct<T> && !std::same_as<T, std::ranges::range_value_t<T>>;
 template <class T>
 concept Mapping = Range<T> && requires { typename T::mapped_type; };
 template <class T>
