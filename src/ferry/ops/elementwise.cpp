@@ -117,7 +117,7 @@ Tensor unary(const Tensor& x) {
 
 Tensor& update(Tensor& target, Tensor result) {
   if (!target.is_leaf()) return target = std::move(result);
-  if (needs_graph(target)) fail("a parameter can only be changed in place under NoGrad");
+  if (needs_graph(result)) fail("a parameter can only be changed in place under NoGrad");
   target.assign(result);
   return target;
 }

@@ -29,7 +29,7 @@ Tensor operator/(const Term& a, const Term& b);
 Tensor operator-(const Tensor& x);
 
 // These make `a` refer to the result, so other handles keep the old value. A parameter or another
-// leaf is changed in place instead; one that requires a gradient only under NoGrad.
+// leaf is changed in place instead; where that would lose a gradient, only under NoGrad.
 Tensor& operator+=(Tensor& a, const Term& b);
 Tensor& operator-=(Tensor& a, const Term& b);
 Tensor& operator*=(Tensor& a, const Term& b);

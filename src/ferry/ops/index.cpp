@@ -73,6 +73,14 @@ Tensor scattered(std::string_view op, const Tensor& x, int axis, const Array& id
 
 Tensor comparable(const Tensor& x) { return cast(x, promote(x.dtype(), DType::int32)); }
 
+Tensor position_of_largest(std::string_view op, const Tensor& x, int axis) {
+  if (x.shape()[resolve_axis(op, axis, x.shape())] == 0) {
+    fail(op, ": there is nothing to choose from in the shape ", x.shape());
+  }
+  const NoGrad no_grad;
+  return squeeze(top_k(x, 1, axis).indices, axis);
+}
+
 }  // namespace
 
 Tensor checked_ids(std::string_view op, const Tensor& ids, Index count,
@@ -142,14 +150,12 @@ TopK top_k(const Tensor& x, Index k, int axis) {
           Tensor(ids)};
 }
 
-Tensor argmax(const Tensor& x, int axis) {
-  const NoGrad no_grad;
-  return squeeze(top_k(x, 1, axis).indices, axis);
-}
+Tensor argmax(const Tensor& x, int axis) { return position_of_largest("argmax", x, axis); }
 
 Tensor argmin(const Tensor& x, int axis) {
   // For integers, -1 - x reverses the order without overflowing.
-  return argmax((is_floating(x.dtype()) ? 0 : -1) - comparable(x.detach()), axis);
+  const Tensor reversed = (is_floating(x.dtype()) ? 0 : -1) - comparable(x.detach());
+  return position_of_largest("argmin", reversed, axis);
 }
 
 }  // namespace ferry

@@ -21,6 +21,11 @@ struct Reduced {
     }
   }
 
+  /// In the kept shape. It is new memory even where there is nothing to reduce.
+  Array of(Reduction kind, const Array& x) const {
+    return count == 1 ? kernel::copy(x) : kernel::reduce_to(kind, x, kept);
+  }
+
   /// The result's gradient, as a view in the input's shape.
   Array spread(const Array& dy) const { return kernel::reshape(dy, kept).broadcast_to(input); }
 
@@ -36,7 +41,7 @@ Tensor extreme(std::string_view op, Reduction kind, const Tensor& x, const Axes&
   }
   const Reduced shapes(op, x.shape(), axes, keep);
   if (shapes.count == 0) fail(op, ": there is nothing to choose from in the shape ", x.shape());
-  const Array y = kernel::reduce_to(kind, x.array(), shapes.kept);
+  const Array y = shapes.of(kind, x.array());
   return record(kernel::reshape(y, shapes.result), std::tie(x),
                 [shapes, x = Saved(x.array()), y = Saved(y)](const Array& dy, Gradient* dx) {
                   const Array chosen = kernel::map<formula::Equal>(*x, *y);
@@ -61,7 +66,7 @@ unsigned Axes::resolve(std::string_view op, const Shape& shape) const {
 
 Tensor sum(const Tensor& x, const Axes& axes, bool keep) {
   const Reduced shapes("sum", x.shape(), axes, keep);
-  const Array total = kernel::sum_to(summable(x).array(), shapes.kept);
+  const Array total = shapes.of(Reduction::sum, summable(x).array());
   return record(kernel::reshape(total, shapes.result), std::tie(x),
                 [shapes](const Array& dy, Gradient* dx) { *dx += shapes.spread(dy); });
 }

@@ -27,7 +27,10 @@ Tensor part_of(const Tensor& x, View view) {
 
 /// The axis of a result that has one more than `x`.
 int resolve_new_axis(std::string_view op, int axis, const Tensor& x) {
-  return resolve_axis(op, axis, x.shape().with_new(0, 1));
+  if (axis < -x.rank() - 1 || axis > x.rank()) {
+    fail(op, ": the shape ", x.shape(), " has no place for a new axis ", axis);
+  }
+  return axis < 0 ? axis + x.rank() + 1 : axis;
 }
 
 /// Checks that the parts fit together, and brings them to one dtype.
@@ -53,6 +56,7 @@ Tensor reshape(const Tensor& x, const Shape& shape) {
   Shape resolved = shape;
   if (const auto* open = std::ranges::find(shape, -1); open != shape.end()) {
     const int axis = static_cast<int>(open - shape.begin());
+    if (std::ranges::count(shape, -1) > 1) fail("reshape: only one size in ", shape, " may be -1");
     const Index rest = checked_count(shape.with(axis, 1));
     if (rest == 0) fail("reshape: the -1 in ", shape, " could be any size");
     resolved[axis] = x.count() / rest;
