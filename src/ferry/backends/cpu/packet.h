@@ -73,12 +73,9 @@ struct Packet {
   FERRY_PACKET_FUNCTION(erf, generic_fast_erf_float)
 #undef FERRY_PACKET_FUNCTION
 
+  // Eigen's loses the sign of odd powers of -inf and -0.
   friend Packet pow(Packet a, Packet b) {
-    if constexpr (is_float) {
-      return simd::generic_pow(a.raw, b.raw);
-    } else {
-      return each_lane(a, b, [](T base, T exponent) { return std::pow(base, exponent); });
-    }
+    return each_lane(a, b, [](T base, T exponent) { return std::pow(base, exponent); });
   }
 
   std::array<T, lanes> to_array() const {
