@@ -1,0 +1,147 @@
+// Losses, optimizers, clipping and schedules, beyond what PyTorch's results cover.
+#include "gradients.h"
+
+namespace ferry::test {
+namespace {
+
+TEST_CASE("gradients of the losses") {
+  for_each_device([](Device device) {
+    const Tensor x = variable({2, 3, 4}, device), weight = variable({4}, Device::cpu(), 0.5, 2);
+    const Tensor soft = variable({2, 3, 4}, Device::cpu(), 0, 1);
+    const Tensor ids = tensor<Index>({{0, 1, 3}, {2, 3, 1}});
+    for (const Reduce reduce : {Reduce::mean, Reduce::sum, Reduce::none}) {
+      for (const ClassLossOptions& options : {ClassLossOptions{.reduce = reduce},
+                                              {.ignore = 1, .reduce = reduce},
+                                              {1, weight, 0.2, reduce}}) {
+        CHECK(has_right_gradients([&] { return cross_entropy(x, ids, options); }, {x, weight}));
+        CHECK(has_right_gradients([&] { return nll_loss(x, ids, options); }, {x, weight}));
+      }
+      const BinaryLossOptions options{weight, weight, reduce};
+      CHECK(has_right_gradients([&] { return mse_loss(x, soft, reduce); }, {x, soft}));
+      CHECK(has_right_gradients([&] { return binary_cross_entropy(sigmoid(x), soft, options); },
+                                {x, soft, weight}));
+      CHECK(has_right_gradients([&] { return binary_cross_entropy_with_logits(x, soft, options); },
+                                {x, soft, weight}));
+    }
+  });
+}
+
+TEST_CASE("targets that are all padding give zero loss and zero gradients") {
+  for_each_device([](Device device) {
+    for (const Index pad : {0, -100}) {
+      for (const ClassLossOptions& options : {ClassLossOptions{pad}, {pad, ones({3}), 0.1}}) {
+        for (const auto loss_of : {cross_entropy, nll_loss}) {
+          const Tensor x =
+              tensor<double>({{1, 2, 3}, {-inf, -inf, -inf}}, device).set_requires_grad();
+          const Tensor loss = loss_of(x, full({2}, pad, {DType::int64, device}), options);
+          loss.backward();
+          CHECK(same(loss, 0));
+          CHECK(same(x.grad(), zeros({2, 3})));
+        }
+      }
+    }
+    CHECK(same(cross_entropy(zeros({0, 3}, {.device = device}), arange(0)), 0));
+  });
+}
+
+TEST_CASE("losses stay finite and exact for confident predictions") {
+  for_each_device([](Device device) {
+    const Tensor x = tensor<float>({1e4, -1e4}, device).set_requires_grad();
+    CHECK(same(cross_entropy(x, tensor<Index>(1)), 2e4));
+    CHECK(
+        same(binary_cross_entropy_with_logits(x, zeros({2}), {.reduce = Reduce::none}), {1e4, 0}));
+    const Tensor cut_off = binary_cross_entropy(sigmoid(x), zeros({2}), {.reduce = Reduce::none});
+    CHECK(same(cut_off, {100, 0}));
+    sum(cut_off).backward();
+    CHECK(all(isfinite(x.grad())).item<bool>());
+  });
+}
+
+TEST_CASE("losses name what is wrong with their arguments") {
+  const Tensor x = zeros({2, 3});
+  CHECK_FAILS(cross_entropy(x, arange(3)), "cross_entropy", "[2, 3]", "[3]");
+  CHECK_FAILS(cross_entropy(x, zeros({2})), "cross_entropy", "float32");
+  CHECK_FAILS(cross_entropy(x, arange(2, 4), {.ignore = -1}), "cross_entropy", "id 3");
+  CHECK_FAILS(nll_loss(x, arange(2), {.weight = ones({2})}), "nll_loss", "class weights", "[3]");
+  CHECK_FAILS(cross_entropy(x, arange(2), {.label_smoothing = 2}), "smoothing", "2");
+  CHECK_FAILS(mse_loss(x, zeros({2, 1})), "mse_loss", "[2, 3]", "[2, 1]");
+  CHECK_FAILS(binary_cross_entropy(x + 2, x), "with_logits");
+}
+
+TEST_CASE("a step with an infinite or NaN gradient changes nothing, but clears the gradients") {
+  for_each_device([](Device device) {
+    for (const double bad : {inf, not_a_number}) {
+      const auto layer = to(device, nn::Linear(2, 2));
+      nn::Adam adam(layer, {.clip_norm = 1});
+      const Tensor before = clone(layer.bias);
+      sum(layer(full({2}, bad))).backward();
+      CHECK(!adam.step().applied);
+      CHECK(same(layer.bias, before));
+      CHECK(!layer.weight.grad().defined());
+
+      sum(layer(ones({2}))).backward();
+      const auto [applied, norm] = adam.step();
+      CHECK(applied);
+      CHECK(norm == doctest::Approx(std::sqrt(6)));
+      CHECK(near(layer.bias, before - 1e-3, 1e-6));  // a first step, as if none was skipped
+      CHECK(adam.steps() == 2);
+    }
+  });
+}
+
+TEST_CASE("gradients whose squares overflow are clipped, not skipped") {
+  const Parameter weight(zeros({2}));
+  nn::SGD sgd(weight, {.lr = 1, .clip_norm = 5});
+  weight.set_grad(tensor<float>({3e30, 4e30}));
+  CHECK(sgd.step().applied);
+  CHECK(near(weight, {-3, -4}));
+}
+
+TEST_CASE("frozen and unused parameters are left alone, even by weight decay") {
+  std::array layers{nn::Linear(2, 2), nn::Linear(2, 2), nn::Linear(2, 2)};
+  layers[0].freeze();
+  nn::AdamW adamw(layers, {.lr = 0.1});
+  const auto changed_by_a_step = [&] {
+    Tensors before;
+    for (const auto& layer : layers) before.push_back(clone(layer.weight));
+    sum(layers[1](layers[0](ones({2})))).backward();
+    adamw.step();
+    std::string changed;
+    for (int i = 0; i < 3; ++i) changed += same(layers[i].weight, before[i]) ? '-' : 'x';
+    return changed;
+  };
+  CHECK(changed_by_a_step() == "-x-");
+  layers[0].freeze(false);
+  layers[1].freeze();
+  CHECK(changed_by_a_step() == "x--");
+}
+
+TEST_CASE("schedules scale the rate by the number of steps") {
+  const Parameter weight(zeros({}));
+  nn::SGD sgd(weight, {.lr = 2, .schedule = nn::warmup(2, nn::linear_decay(1, 3))});
+  Values rates;
+  for (int step = 0; step < 7; ++step) {
+    rates.push_back(sgd.lr());
+    weight.backward();
+    sgd.step();
+  }
+  CHECK(near(rates, Values{1, 2, 2, 2, 1, 0, 0}));
+  CHECK(same(weight, -8));
+
+  const nn::Schedule schedule = nn::inverse_sqrt(4);
+  CHECK(near(Values{schedule(0), schedule(3), schedule(15)}, Values{0.25, 1, 0.5}));
+}
+
+TEST_CASE("optimizers name a bad option") {
+  const nn::Linear layer(1, 1);
+  CHECK_FAILS(nn::Adam(layer, {.lr = -1}), "lr", "-1");
+  CHECK_FAILS(nn::Adam(layer, {.beta2 = 1}), "beta2");
+  CHECK_FAILS(nn::SGD(layer, {.nesterov = true}), "nesterov", "momentum");
+  CHECK_FAILS(nn::RMSprop(layer).set_lr(not_a_number), "lr");
+  CHECK_FAILS(nn::SGD(nn::Dropout()), "no parameters");
+  CHECK_FAILS(nn::clip_grad_norm(layer.parameters(), 0), "clip_grad_norm", "above 0");
+  CHECK_FAILS(nn::linear_decay(5, 2), "linear_decay");
+}
+
+}  // namespace
+}  // namespace ferry::test
