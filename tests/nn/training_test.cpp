@@ -97,6 +97,20 @@ TEST_CASE("gradients whose squares overflow are clipped, not skipped") {
   CHECK(near(weight, {-3, -4}));
 }
 
+TEST_CASE("a finite gradient whose square overflows does not turn weights into NaN") {
+  for_each_device([](Device device) {
+    for (const auto& rule : {nn::Rule::of(nn::AdamOptions{}), nn::Rule::of(nn::RMSpropOptions{})}) {
+      const Parameter weight(zeros({2}, {.device = device}));
+      nn::Optimizer optimizer(weight, rule);
+      for (const float gradient : {1e30F, 1.0F}) {
+        weight.set_grad(tensor<float>({gradient, 1}));
+        optimizer.step();
+      }
+      CHECK(all(isfinite(weight)).item<bool>());
+    }
+  });
+}
+
 TEST_CASE("frozen and unused parameters are left alone, even by weight decay") {
   std::array layers{nn::Linear(2, 2), nn::Linear(2, 2), nn::Linear(2, 2)};
   layers[0].freeze();

@@ -316,14 +316,14 @@ struct AdamUpdate : Real {
   FERRY_FORMULA of(V w, V g, V m, V v, V clip, V decay, V shrink, V lr, V rate1, V rate2, V eps) {
     g = clip * g + decay * w;
     m = m + rate1 * (g - m);
-    v = v + rate2 * (g * g - v);
+    v = (1 - rate2) * v + rate2 * g * g;  // no difference is taken, since v may overflow
     return std::array{shrink * w - lr * m / (sqrt(v) + eps), m, v};
   }
 };
 struct RmsPropUpdate : Real {
   FERRY_FORMULA of(V w, V g, V v, V velocity, V clip, V decay, V lr, V rate, V momentum, V eps) {
     g = clip * g + decay * w;
-    v = v + rate * (g * g - v);
+    v = (1 - rate) * v + rate * g * g;
     velocity = momentum * velocity + g / (sqrt(v) + eps);
     return std::array{w - lr * velocity, v, velocity};
   }
