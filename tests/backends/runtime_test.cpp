@@ -1,8 +1,10 @@
 // What back ends promise beyond right values: random streams, threads and memory.
 #include <ferry/backends/sim/sim.h>
 #include <ferry/core/kernels.h>
+#include <unistd.h>
 
 #include <cfenv>
+#include <fstream>
 #include <thread>
 
 #include "inputs.h"
@@ -45,6 +47,22 @@ TEST_CASE("too little memory is an exception, and the device goes on") {
         fails<OutOfMemory>([&] { zeros({Index{1} << 52}, {.device = device}); }, {device.name()}));
     CHECK(same(sum(ones({3}, {.device = device})), 3));
   });
+}
+
+TEST_CASE("the CPU's memory levels off over batches of random shapes") {
+  const auto resident_after = [](int batches) {
+    for (int i = 0; i < batches; ++i) {
+      const Tensor x = ones({pick(1, 300), pick(1, 300)}).set_requires_grad();
+      sum(square(matmul(x, ones({x.size(1), pick(1, 20)})))).backward();
+    }
+    Index pages = 0;
+    std::ifstream("/proc/self/statm") >> pages >> pages;
+    REQUIRE(pages > 0);
+    return pages * sysconf(_SC_PAGESIZE);
+  };
+  manual_seed(1);
+  const Index warm = resident_after(1000);
+  CHECK(resident_after(4000) - warm < 8 << 20);
 }
 
 TEST_CASE("sim counts its memory and keeps to a limit") {

@@ -104,13 +104,23 @@ TEST_CASE_FIXTURE(File, "training resumes exactly from a saved optimizer") {
 
       auto resumed = LanguageModel::from_seed(2);
       nn::Optimizer resumed_optimizer(resumed, rule);
-      auto both = std::tie(resumed, resumed_optimizer);
-      load(path, both);
+      load(path, std::tie(resumed, resumed_optimizer));
       resumed.to(device);
       train(resumed, resumed_optimizer, 4);
-      CHECK(near_state(both, std::tie(model, optimizer), 0));
+      CHECK(near_state(std::tie(resumed, resumed_optimizer), std::tie(model, optimizer), 0));
     });
   }
+}
+
+TEST_CASE_FIXTURE(File, "the loaded state of a frozen parameter waits until it is thawed") {
+  auto model = LanguageModel::from_seed(1), resumed = LanguageModel::from_seed(1);
+  nn::Adam adam(model, {.lr = 0.1}), resumed_adam(resumed.freeze(), {.lr = 0.1});
+  train(model, adam, 2);
+  save(path, adam);
+  load(path, resumed_adam);
+  train(model, adam, 2);
+  train(resumed.to(Device::sim()).freeze(false), resumed_adam, 2);
+  CHECK(near_state(resumed_adam, adam));
 }
 
 TEST_CASE("loading from live tensors copies them") {

@@ -189,6 +189,7 @@ TEST_CASE("bad shapes are named with the op") {
   CHECK_FAILS(masked_fill(x[0], x > 0, 1), "masked_fill", "[2, 3]", "[3]");
   CHECK_FAILS(layer_norm(x, zeros({2})), "layer_norm", "[2, 3]", "[2]");
   CHECK_FAILS(repad(x, {1, 2}, Padding::left), "2 lengths", "batch of 3");
+  CHECK_FAILS(Packing(3, 2).pack(zeros({2, 3, 1})), "pack", "[3, 2, width]", "[2, 3, 1]");
   CHECK_FAILS(padding_mask({4}, 3), "length 4", "3");
   CHECK_FAILS(x + Tensor(), "undefined");
 }

@@ -59,14 +59,14 @@ struct LoadOptions {
 /// Fills the nest, whose parameters keep their identity, device and dtype. An undefined Tensor
 /// takes whatever the archive has under its name. On any error the nest is unchanged.
 template <class Nest>
-void load(const Archive& archive, Nest& nest, const LoadOptions& options = {}) {
-  static_assert(!std::is_const_v<Nest>, "cannot load into a const object");
+void load(const Archive& archive, Nest&& nest, const LoadOptions& options = {}) {
+  static_assert(!std::is_const_v<std::remove_reference_t<Nest>>, "cannot load into a const object");
   StateSlots(nest).fill_from(archive, options.strict);
 }
 
-/// The same from a file, whose metadata is returned.
+/// The same from a file, whose metadata is returned: `load(path, std::tie(model, adam))`.
 template <class Nest>
-Metadata load(const std::filesystem::path& path, Nest& nest, const LoadOptions& options = {}) {
+Metadata load(const std::filesystem::path& path, Nest&& nest, const LoadOptions& options = {}) {
   Archive archive = read_safetensors(path);
   load(archive, nest, options);
   return std::move(archive.metadata);

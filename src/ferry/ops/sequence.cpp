@@ -73,6 +73,9 @@ Packing::Packing(Index steps, const Lengths& lengths, Device device)
 }
 
 Tensor Packing::pack(const Tensor& x) const {
+  if (x.rank() != 3 || x.size(0) != steps_ || x.size(1) != batch_) {
+    fail("pack: the input must be [", steps_, ", ", batch_, ", width], not ", x.shape());
+  }
   const Tensor rows = flatten(x, 0, 1);
   return positions_.defined() ? index_select(rows, 0, positions_) : rows;
 }
