@@ -1,0 +1,199 @@
+#include <ferry/cli/commands.h>
+#include <ferry/cli/progress.h>
+#include <ferry/core/files.h>
+#include <ferry/models/demo.h>
+#include <ferry/models/evaluate.h>
+#include <ferry/models/plot.h>
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cmath>
+#include <csignal>
+
+namespace ferry::cli {
+namespace {
+
+using namespace models;
+
+std::atomic<int> stop_signal = 0;
+
+/// At once, so that a reader of a pipe need not wait, and a full disk is noticed.
+void print(std::string_view text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+    fail("cannot write to standard output: ", std::generic_category().message(errno));
+  }
+}
+
+void tell(std::string_view message) { fmt::print(stderr, "{}\n", message); }
+
+Device start(const Flags& flags) {
+  if (flags.threads) set_threads(*flags.threads);
+  return Device::parse(flags.device);
+}
+
+Recipe recipe_of(const Flags& flags) {
+  Recipe recipe = flags.recipe;
+  recipe.device = start(flags);
+  recipe.seed = flags.seed.value_or(recipe.seed);
+  return recipe;
+}
+
+std::optional<Text> text_in(const DataFiles& files, const std::string& encoding) {
+  if (files.text.empty()) return {};
+  return Text(TextFile{files.text, encoding});
+}
+
+std::optional<Pairs> pairs_in(const DataFiles& files, const std::string& encoding) {
+  if (!files.pairs.empty()) return read_pairs({files.pairs, encoding});
+  if (!files.source.empty()) return read_pairs({files.source, encoding}, {files.target, encoding});
+  return {};
+}
+
+int run_job(const Job& job, RunOptions run) {
+  std::ranges::for_each(job.notes, tell);
+  for (const int signal : {SIGINT, SIGTERM}) {
+    (void)std::signal(signal, [](int number) { stop_signal = number; });
+  }
+  run.should_stop = [] { return stop_signal != 0; };
+  const RunResult result = [&] {
+    ProgressDisplay display;
+    run.on_progress = std::ref(display);
+    return train(*job.task, job.options, run);
+  }();
+  if (!result.finished) {
+    tell(fmt::format("stopped and saved at step {}; add --resume to go on", result.steps));
+    return 128 + stop_signal;
+  }
+  tell(fmt::format("finished at step {}; the best model, with validation loss {:.4f}, is {}",
+                   result.steps, result.best_loss, (run.folder / RunFolder::model_file).string()));
+  return 0;
+}
+
+/// JSON has no spelling for infinity.
+std::string number(double value) { return std::isfinite(value) ? fmt::to_string(value) : "null"; }
+
+std::string members(const Surprise& surprise) {
+  return fmt::format(R"("loss":{},"tokens":{})", number(surprise.loss()), surprise.tokens);
+}
+
+/// `line_of(i)` is where the i-th of the evaluation's lines is in its file.
+void print_evaluation(const Flags& flags, const Evaluation& evaluation, std::optional<double> bleu,
+                      const std::function<Index(Index)>& line_of) {
+  std::string json = '{' + members(evaluation.total);
+  json += R"(,"perplexity":)" + number(std::exp(evaluation.total.loss()));
+  if (bleu) json += R"(,"bleu":)" + number(*bleu);
+  if (flags.per_line) {
+    json += R"(,"lines":[)";
+    for (Index i = 0; i < std::ssize(evaluation.lines); ++i) {
+      json += fmt::format(R"({}{{"line":{},{}}})", i == 0 ? "\n" : ",\n", line_of(i),
+                          members(evaluation.lines[i]));
+    }
+    json += ']';
+  }
+  print(json + "}\n");
+}
+
+}  // namespace
+
+int demo(const Flags& flags) {
+  const Recipe recipe = recipe_of(flags);
+  tell(text_of("Training seq2seq on ", recipe.device, " to reverse strings of digits."));
+  const auto [unseen, answers, right] = [&] {
+    ProgressDisplay display;
+    return run_demo(recipe.seed, recipe.device, {.on_progress = std::ref(display)});
+  }();
+  constexpr Index shown = 8;
+  for (Index i = 0; i < shown; ++i) {
+    const bool correct = split_words(answers[i]) == unseen.target.spell(i);
+    print(fmt::format("{:>20}  ->  {}{}\n", fmt::to_string(fmt::join(unseen.source.spell(i), " ")),
+                      answers[i], correct ? "" : "  (wrong)"));
+  }
+  print(fmt::format("{:.1f}% of {} unseen strings were reversed exactly right.\n",
+                    100 * static_cast<double>(right) / static_cast<double>(unseen.size()),
+                    unseen.size()));
+  return 0;
+}
+
+int train_char_rnn(const Flags& flags) {
+  const Recipe recipe = recipe_of(flags);
+  Text text = text_in(flags.data, flags.encoding).value();
+  return run_job(prepare(recipe, std::move(text), text_in(flags.valid, flags.encoding)), flags.run);
+}
+
+int train_seq2seq(const Flags& flags) {
+  const Recipe recipe = recipe_of(flags);
+  Pairs pairs = pairs_in(flags.data, flags.encoding).value();
+  return run_job(prepare(recipe, std::move(pairs), pairs_in(flags.valid, flags.encoding)),
+                 flags.run);
+}
+
+int sample(const Flags& flags) {
+  const Device device = start(flags);
+  CharRnn model = load_char_rnn(flags.model);
+  SampleRequest request = flags.sample;
+  request.prime = LineReader::of(request.prime, "the prime", flags.encoding).rest();
+  if (flags.seed) manual_seed(*flags.seed);
+  sample_text(model.to(device), request, default_generator(), print);
+  if (::isatty(STDOUT_FILENO) != 0) tell("");  // the shell's prompt gets a line of its own
+  return 0;
+}
+
+int translate(const Flags& flags) {
+  const Device device = start(flags);
+  LineReader input = flags.data.source.empty() ? LineReader::standard_input(flags.encoding)
+                                               : LineReader({flags.data.source, flags.encoding});
+  Seq2Seq model = load_seq2seq(flags.model);
+  TranslateOptions options = flags.translate;
+  options.search.attention = !flags.plot.empty();
+  if (options.search.attention) make_folder(flags.plot);
+
+  models::translate(model.to(device), input, options, [&](const Translation& translation) {
+    if (options.search.attention && !translation.source.empty()) {
+      write_file(fmt::format("{}/{}.svg", flags.plot, translation.line),
+                 attention_plot(model, translation));
+    }
+    std::string text;
+    for (const Hypothesis& one :
+         translation.hypotheses | std::views::take(flags.n_best.value_or(1))) {
+      if (flags.n_best) text += fmt::format("{}\t{:.6f}\t", translation.line, one.score);
+      text += spell(model, one) + '\n';
+    }
+    print(text);
+  });
+  return 0;
+}
+
+int eval(const Flags& flags) {
+  const Device device = start(flags);
+  if (!flags.data.text.empty()) {
+    CharRnn model = load_char_rnn(flags.model);
+    print_evaluation(flags, evaluate(model.to(device), *text_in(flags.data, flags.encoding)), {},
+                     [](Index i) { return i + 1; });
+    return 0;
+  }
+  Seq2Seq model = load_seq2seq(flags.model);
+  const Pairs pairs = pairs_in(flags.data, flags.encoding).value();
+  const Evaluation evaluation = evaluate(model.to(device), pairs);
+  std::optional<double> score;
+  if (flags.bleu) {
+    score = bleu(models::translate(model, pairs.source, flags.translate), pairs.target);
+  }
+  print_evaluation(flags, evaluation, score, [&](Index i) { return pairs.lines[i]; });
+  return 0;
+}
+
+int info(const Flags& flags) {
+  print(describe(load_model(flags.model)) + '\n');
+  return 0;
+}
+
+int devices(const Flags&) {
+  for (const Device device : Device::all()) {
+    print(fmt::format("{:<8}{}{}\n", device.name(), device.description(),
+                      device == Device::best() ? " (auto)" : ""));
+  }
+  return 0;
+}
+
+}  // namespace ferry::cli

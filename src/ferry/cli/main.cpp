@@ -1,0 +1,279 @@
+// The flags of `ferry`. docs/commands.md describes them.
+#include <ferry/cli/commands.h>
+
+#include <CLI/CLI.hpp>
+#include <charconv>
+#include <csignal>
+#include <iostream>
+
+namespace ferry::cli {
+namespace {
+
+constexpr int failure = 1;
+constexpr int wrong_usage = 2;
+constexpr Index largest = 1'000'000'000'000;
+
+/// A decimal number from `low` to `high`. Left to itself, CLI11 would read 010 as 8, and take NaN.
+template <class T>
+CLI::Validator within(T low, T high, const std::string& wanted) {
+  return {[=](std::string& text) {
+            T value{};
+            const char* end = text.data() + text.size();
+            const auto [stop, error] = std::from_chars(text.data(), end, value);
+            if (error != std::errc() || stop != end || !(value >= low && value <= high)) {
+              return "must be " + wanted + ", not " + text;
+            }
+            if constexpr (std::integral<T>) text = std::to_string(value);
+            return std::string();
+          },
+          ""};
+}
+
+CLI::Option* add_count(CLI::App& app, const std::string& name, auto& value, const std::string& help,
+                       Index low = 1, Index high = largest) {
+  const std::string wanted = high == largest ? text_of("a whole number of at least ", low)
+                                             : text_of("a whole number from ", low, " to ", high);
+  return app.add_option(name, value, help)->type_name("N")->transform(within(low, high, wanted));
+}
+
+CLI::Option* add_real(CLI::App& app, const std::string& name, auto& value, const std::string& help,
+                      double low = 0, double high = std::numeric_limits<double>::max(),
+                      const std::string& wanted = "a number of at least 0") {
+  return app.add_option(name, value, help)->type_name("X")->check(within(low, high, wanted));
+}
+
+CLI::Option* add_path(CLI::App& app, const std::string& name, auto& value, const std::string& help,
+                      const std::string& kind = "FILE") {
+  const auto not_empty = [](const std::string& path) { return path.empty() ? "is empty" : ""; };
+  return app.add_option(name, value, help)->type_name(kind)->check(not_empty);
+}
+
+template <class T>
+void add_choice(CLI::App& app, const std::string& name, std::optional<T>& value,
+                const std::map<std::string, T>& choices, const std::string& help) {
+  const auto names = choices | std::views::keys;
+  app.add_option_function<std::string>(
+         name, [&](const std::string& chosen) { value = choices.at(chosen); }, help)
+      ->type_name("")
+      ->check(CLI::IsMember(std::vector(names.begin(), names.end())));
+}
+
+void add_switch(CLI::App& app, const std::string& name, std::optional<bool>& value,
+                const std::string& help) {
+  app.add_flag_function(
+         "--" + name + ",!--no-" + name, [&](std::int64_t votes) { value = votes > 0; }, help)
+      ->take_last();
+}
+
+/// CLI11 2.1 reads a config file only for the program as a whole, not for one command. This flag
+/// must come first, so that the others see their values.
+void add_config(CLI::App& app) {
+  const auto read = [&app](const std::string& path) {
+    std::istringstream text(models::LineReader({path}).rest());
+    for (const CLI::ConfigItem& item : CLI::ConfigTOML().from_config(text)) {
+      if (item.name == "++" || item.name == "--") continue;  // the edges of a section
+      std::string name = item.fullname();
+      std::ranges::replace(name, '_', '-');
+      CLI::Option* option = app.get_option_no_throw("--" + name);
+      if (option == nullptr || name == "config" || name == "help" || item.inputs.size() != 1) {
+        throw CLI::ConfigError(path + ": '" + item.fullname() +
+                               "' is not a setting; write lines such as: hidden = 256");
+      }
+      if (!option->empty()) continue;
+      const bool is_flag = option->get_expected_min() == 0;
+      option->add_result(is_flag ? option->get_flag_value(name, item.inputs[0]) : item.inputs[0]);
+    }
+  };
+  app.add_option_function<std::string>("--config", read, "TOML with any of these flags")
+      ->type_name("FILE");
+}
+
+void add_common(CLI::App& app, Flags& flags) {
+  app.add_option("--device", flags.device, "auto, cpu, cuda[:N] or sim")->type_name("NAME");
+  add_count(app, "--threads", flags.threads, "CPU threads (default: all cores)", 1, 1024);
+  app.add_option("--seed", flags.seed, "Seed of all randomness")
+      ->type_name("N")
+      ->transform(within<std::uint64_t>(0, UINT64_MAX, "a whole number of at least 0"));
+  app.add_option("--encoding", flags.encoding, "Of the text that is read (default: UTF-8)")
+      ->type_name("NAME");
+}
+
+void add_pair_files(CLI::App& app, DataFiles& files, const std::string& prefix,
+                    const std::string& use) {
+  auto* source = add_path(app, prefix + "source", files.source, "Sentences to " + use);
+  auto* target = add_path(app, prefix + "target", files.target, "Their translations, line by line");
+  source->needs(target);
+  target->needs(source);
+  add_path(app, prefix + "pairs", files.pairs, "Or both, with a tab between them")
+      ->excludes(source, target);
+}
+
+void add_training(CLI::App& app, Flags& flags) {
+  models::Recipe& recipe = flags.recipe;
+  add_path(app, "--out", flags.run.folder, "Folder for the model, checkpoint and curves", "DIR")
+      ->required();
+  app.add_flag("--resume", flags.run.resume, "Go on with the run in --out, exactly");
+  add_path(app, "--init", recipe.init, "Fine-tune this model", "MODEL");
+  app.add_option("--preset", recipe.preset, "Where unset flags come from")
+      ->type_name("")
+      ->check(CLI::IsMember(models::preset_names()));
+  add_choice(app, "--cell", recipe.cell, models::cell_names(), "Kind of recurrent layer");
+  add_count(app, "--layers", recipe.layers, "Recurrent layers", 1, 1000);
+  add_count(app, "--embed", recipe.embed, "Width of a symbol's vector");
+  add_count(app, "--hidden", recipe.hidden, "Width of a layer");
+  add_real(app, "--dropout", recipe.dropout, "Share of values to drop", 0, std::nextafter(1.0, 0),
+           "at least 0 and below 1");
+  add_count(app, "--batch", recipe.batch, "Sequences in a batch");
+  add_real(app, "--lr", recipe.lr, "Adam's learning rate");
+  add_real(app, "--clip", recipe.clip, "Limit on the gradient's norm; 0 for none");
+  add_count(app, "--epochs", recipe.epochs,
+            "Passes over the data; the rate falls in the last half");
+  add_count(app, "--steps", recipe.steps, "End after this many updates");
+  add_count(app, "--save-every", flags.run.save_every,
+            "Steps between validating and saving (default: one epoch)");
+}
+
+void add_search(CLI::App& app, Flags& flags) {
+  add_count(app, "--beam", flags.translate.search.beam, "Hypotheses to keep", 1,
+            models::widest_beam)
+      ->capture_default_str();
+  add_count(app, "--batch", flags.translate.batch, "Sentences to translate at once")
+      ->capture_default_str();
+}
+
+class Program {
+ public:
+  Program() {
+    app_.set_version_flag("--version", "ferry " FERRY_VERSION);
+    app_.require_subcommand(0, 1);
+    add_common(command(app_, "demo", "Learn to reverse digits, in seconds", demo), flags_);
+    CLI::App& train = *app_.add_subcommand("train", "Train a model")->require_subcommand(0, 1);
+    define_char_rnn(command(train, "char-rnn", "A model that writes text", train_char_rnn));
+    define_seq2seq(command(train, "seq2seq", "A model that translates", train_seq2seq));
+    define_sample(model_command("sample", "Write text with a char-rnn model", sample));
+    define_translate(model_command("translate", "Translate with a seq2seq model", translate));
+    define_eval(model_command("eval", "Score a model on given text", eval));
+    model_command("info", "Describe a model", info);
+    command(app_, "devices", "List the devices", devices);
+  }
+
+  int run(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::Success& request) {
+      return app_.exit(request);
+    } catch (const CLI::ParseError& error) {
+      std::cerr << "ferry: " << error.what() << " (see --help)\n";
+      return wrong_usage;
+    }
+    for (const auto& [app, action] : actions_) {
+      if (app->parsed()) return action(flags_);
+    }
+    std::cerr << app_.help();
+    return wrong_usage;
+  }
+
+ private:
+  using Action = int (*)(const Flags&);
+
+  CLI::App& command(CLI::App& parent, const std::string& name, const std::string& help,
+                    Action action) {
+    return *actions_.emplace_back(parent.add_subcommand(name, help), action).first;
+  }
+
+  CLI::App& model_command(const std::string& name, const std::string& help, Action action) {
+    CLI::App& app = command(app_, name, help, action);
+    add_path(app, "MODEL", flags_.model, "A model file or a training folder", "")->required();
+    return app;
+  }
+
+  void define_char_rnn(CLI::App& app) {
+    add_config(app);
+    add_path(app, "--text", flags_.data.text, "Text to train on")->required();
+    add_path(app, "--valid", flags_.valid.text, "Text to validate on (default: the last 5%)");
+    add_training(app, flags_);
+    add_count(app, "--seq-len", flags_.recipe.seq_len, "Characters that a gradient reaches back");
+    add_common(app, flags_);
+  }
+
+  void define_seq2seq(CLI::App& app) {
+    models::Recipe& recipe = flags_.recipe;
+    add_config(app);
+    add_pair_files(app, flags_.data, "--", "train on");
+    add_pair_files(app, flags_.valid, "--valid-", "validate on (default: 5% of the above)");
+    add_training(app, flags_);
+    add_choice(app, "--attention", recipe.attention, models::attention_names(), "Kind of score");
+    add_switch(app, "bidirectional", recipe.bidirectional, "Read the source both ways");
+    add_switch(app, "input-feeding", recipe.input_feeding, "Feed the decoder its last result");
+    add_count(app, "--min-count", recipe.min_count, "Rarer words are read as <unk>");
+    app.add_option("--subwords", "0 for whole words, the only kind so far")
+        ->type_name("N")
+        ->check(within(0, 0, "0, since ferry has no subwords yet"));
+    add_count(app, "--max-tokens", recipe.max_tokens, "Tokens in a batch, padding included");
+    add_common(app, flags_);
+    app.callback([this] {
+      if (flags_.data.pairs.empty() && flags_.data.source.empty()) {
+        throw CLI::RequiredError("--pairs, or --source with --target,");
+      }
+    });
+  }
+
+  void define_sample(CLI::App& app) {
+    auto& [prime, length, choice] = flags_.sample;
+    app.add_option("--prime", prime, "Text to go on from");
+    add_count(app, "--length", length, "Characters to write", 0)->capture_default_str();
+    add_real(app, "--temperature", choice.temperature, "Lower is safer; 0 takes the likeliest")
+        ->capture_default_str();
+    add_count(app, "--top-k", choice.top_k, "Draw among this many of the likeliest", 0);
+    add_real(app, "--top-p", choice.top_p, "Draw among the likeliest that add up to this",
+             std::nextafter(0.0, 1), 1, "above 0 and at most 1");
+    add_common(app, flags_);
+  }
+
+  void define_translate(CLI::App& app) {
+    add_path(app, "--source", flags_.data.source, "A sentence a line (default: standard input)");
+    add_search(app, flags_);
+    add_count(app, "--n-best", flags_.n_best, "Print the N best, as: line, score, text");
+    add_path(app, "--plot", flags_.plot, "Draw each line's attention as DIR/LINE.svg", "DIR");
+    add_common(app, flags_);
+    app.callback([this] {
+      if (flags_.n_best > flags_.translate.search.beam) {
+        throw CLI::ValidationError("--n-best", "cannot be more than --beam");
+      }
+    });
+  }
+
+  void define_eval(CLI::App& app) {
+    add_pair_files(app, flags_.data, "--", "score a seq2seq model on");
+    app.add_flag("--bleu", flags_.bleu, "Translate too, and give BLEU");
+    add_search(app, flags_);
+    add_path(app, "--text", flags_.data.text, "Text to score a char-rnn model on")
+        ->excludes("--pairs", "--source", "--bleu");
+    app.add_flag("--per-line", flags_.per_line, "Give each line's loss too");
+    add_common(app, flags_);
+    app.callback([&data = flags_.data] {
+      if (data.text.empty() && data.pairs.empty() && data.source.empty()) {
+        throw CLI::RequiredError("--text, --pairs, or --source with --target,");
+      }
+    });
+  }
+
+  CLI::App app_{"Trains and runs sequence models.", "ferry"};
+  Flags flags_;
+  std::vector<std::pair<CLI::App*, Action>> actions_;
+};
+
+}  // namespace
+}  // namespace ferry::cli
+
+int main(int argc, char** argv) {
+  (void)std::signal(SIGXFSZ, SIG_IGN);  // a file over its quota is then an error like a full disk
+  try {
+    return ferry::cli::Program().run(argc, argv);
+  } catch (const std::bad_alloc&) {
+    std::cerr << "ferry: out of memory\n";
+  } catch (const std::exception& error) {
+    std::cerr << "ferry: " << error.what() << '\n';
+  }
+  return ferry::cli::failure;
+}

@@ -1,0 +1,119 @@
+#include <ferry/core/error.h>
+#include <ferry/models/batches.h>
+#include <ferry/ops/create.h>
+
+#include <numeric>
+
+namespace ferry::models {
+namespace {
+
+/// The sentences in `order`, each after a start mark or before an end mark.
+Padded padded(std::span<const Ids> sentences, std::span<const Index> order, Mark mark) {
+  if (order.empty()) fail("a batch needs at least one sentence");
+  std::vector<Index> lengths;
+  for (const Index i : order) lengths.push_back(std::ssize(sentences[i]) + 1);
+  const Shape shape{std::ranges::max(lengths), std::ssize(order)};
+  std::vector<Index> ids(shape.count(), pad_id);
+  for (Index column = 0; column < shape[1]; ++column) {
+    Index t = 0;
+    const auto put = [&](Index id) { ids[t++ * shape[1] + column] = id; };
+    if (mark == start_id) put(mark);
+    std::ranges::for_each(sentences[order[column]], put);
+    if (mark == end_id) put(mark);
+  }
+  return {tensor(ids, shape), std::move(lengths)};
+}
+
+Ids ids_in(const Vocabulary& vocabulary, const Sentences& sentences) {
+  Ids table;
+  for (const std::string& word : sentences.words().symbols()) {
+    table.push_back(vocabulary.word_id(word));
+  }
+  return table;
+}
+
+std::vector<Ids> renumbered(const Sentences& sentences, std::span<const Index> rows,
+                            const Ids& table) {
+  std::vector<Ids> result;
+  for (const Index row : rows) {
+    Ids& ids = result.emplace_back(sentences[row].begin(), sentences[row].end());
+    for (Id& id : ids) id = table[id];
+  }
+  return result;
+}
+
+}  // namespace
+
+std::vector<Index> positions(Index count) {
+  std::vector<Index> all(count);
+  std::iota(all.begin(), all.end(), 0);
+  return all;
+}
+
+Padded Padded::sources(std::span<const Ids> sentences) {
+  return padded(sentences, positions(std::ssize(sentences)), end_id);
+}
+
+PairBatch PairBatch::of(std::span<const Ids> sources, std::span<const Ids> targets) {
+  if (sources.size() != targets.size()) {
+    fail("a batch has ", sources.size(), " sources but ", targets.size(), " targets");
+  }
+  std::vector<Index> order = positions(std::ssize(targets));
+  std::ranges::stable_sort(order, std::greater{}, [&](Index i) { return targets[i].size(); });
+  PairBatch batch{padded(sources, order, end_id), padded(targets, order, start_id), {}, {}};
+
+  std::vector<Index> expected;
+  for (std::size_t t = 0; t <= targets[order.front()].size(); ++t) {
+    for (const Index i : order) {
+      if (t > targets[i].size()) break;
+      expected.push_back(t < targets[i].size() ? targets[i][t] : end_id);
+      batch.owners.push_back(i);
+    }
+  }
+  batch.targets = tensor(expected);
+  return batch;
+}
+
+PairEncoder::PairEncoder(const Pairs& pairs, const Vocabulary& source_words,
+                         const Vocabulary& target_words)
+    : pairs_(&pairs),
+      source_ids_(ids_in(source_words, pairs.source)),
+      target_ids_(ids_in(target_words, pairs.target)) {}
+
+PairBatch PairEncoder::batch(std::span<const Index> rows) const {
+  return PairBatch::of(renumbered(pairs_->source, rows, source_ids_),
+                       renumbered(pairs_->target, rows, target_ids_));
+}
+
+Groups group_by_length(std::vector<Index> items, const LengthsOf& lengths_of, BatchLimits limits) {
+  if (limits.sentences < 0 || limits.tokens < 0) fail("a batch's limits cannot be negative");
+  std::ranges::stable_sort(items, {}, std::cref(lengths_of));
+  Groups groups;
+  Index widest = 0;
+  for (const Index item : items) {
+    const auto [source, target] = lengths_of(item);
+    const Index width = std::max(source, target) + 1;
+    widest = std::max(widest, width);
+    const Index size = groups.empty() ? 0 : std::ssize(groups.back());
+    if (size == 0 || size == limits.sentences ||
+        (limits.tokens > 0 && widest * (size + 1) > limits.tokens)) {
+      groups.emplace_back();
+      widest = width;
+    }
+    groups.back().push_back(item);
+  }
+  return groups;
+}
+
+Groups group_by_length(const Pairs& pairs, BatchLimits limits, Generator* shuffler) {
+  std::vector<Index> rows = positions(pairs.size());
+  if (shuffler) std::ranges::shuffle(rows, *shuffler);
+  const auto lengths_of = [&pairs](Index row) {
+    return std::pair<Index, Index>(pairs.source[row].size(), pairs.target[row].size());
+  };
+  Groups groups = group_by_length(std::move(rows), lengths_of, limits);
+  if (shuffler) std::ranges::shuffle(groups, *shuffler);
+  return groups;
+}
+
+}  // namespace ferry::models

@@ -1,0 +1,88 @@
+#include <ferry/core/error.h>
+#include <ferry/models/corpus.h>
+
+#include <numeric>
+
+namespace ferry::models {
+
+Text::Text(LineReader reader) : name(reader.name()) {
+  while (const auto line = reader.next_with_end()) {
+    for (std::string_view rest = *line; !rest.empty();) {
+      ids.push_back(characters.add(take_character(rest)));
+    }
+  }
+}
+
+Text Text::split_off(Index count) {
+  Text end;
+  end.name = "the end of " + name;
+  end.characters = characters;
+  end.ids.assign(ids.end() - std::clamp<Index>(count, 0, size()), ids.end());
+  ids.resize(size() - end.size());
+  return end;
+}
+
+void Text::renumber(const Vocabulary& vocabulary) {
+  Ids table;
+  for (const std::string& character : characters.symbols()) {
+    table.push_back(vocabulary.find(character).value_or(-1));
+  }
+  const auto unknown = std::ranges::find(ids, -1, [&](Id id) { return table[id]; });
+  if (unknown != ids.end()) {
+    const Index line = 1 + std::count(ids.begin(), unknown, characters.find("\n").value_or(-1));
+    fail(name, ", line ", line, ": the model was never trained on the character ",
+         describe_character(characters[*unknown]));
+  }
+  characters = vocabulary;
+  for (Id& id : ids) id = table[id];
+}
+
+void Sentences::add(std::string_view sentence) {
+  for (const std::string_view word : split_words(sentence)) ids_.push_back(words_.add(word));
+  starts_.push_back(std::ssize(ids_));
+}
+
+std::vector<std::string_view> Sentences::spell(Index i) const {
+  std::vector<std::string_view> spelled;
+  for (const Id id : (*this)[i]) spelled.emplace_back(words_[id]);
+  return spelled;
+}
+
+Sentences Sentences::select(std::span<const Index> rows) const {
+  Sentences chosen;
+  chosen.words_ = words_;
+  for (const Index row : rows) {
+    const auto sentence = (*this)[row];
+    chosen.ids_.insert(chosen.ids_.end(), sentence.begin(), sentence.end());
+    chosen.starts_.push_back(std::ssize(chosen.ids_));
+  }
+  return chosen;
+}
+
+std::vector<std::string> Sentences::frequent_words(Index min_count) const {
+  std::vector<Index> counts(words_.size());
+  for (const Id id : ids_) ++counts[id];
+  Ids order(counts.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::erase_if(order, [&](Id id) { return counts[id] < min_count; });
+  std::ranges::sort(order, {},
+                    [&](Id id) { return std::pair(-counts[id], std::string_view(words_[id])); });
+  std::vector<std::string> frequent;
+  frequent.reserve(order.size());
+  for (const Id id : order) frequent.push_back(words_[id]);
+  return frequent;
+}
+
+void Pairs::add(std::string_view source_sentence, std::string_view target_sentence, Index line) {
+  source.add(source_sentence);
+  target.add(target_sentence);
+  lines.push_back(line > 0 ? line : lines.empty() ? 1 : lines.back() + 1);
+}
+
+Pairs Pairs::select(std::span<const Index> rows) const {
+  Pairs chosen{name, source.select(rows), target.select(rows)};
+  for (const Index row : rows) chosen.lines.push_back(lines[row]);
+  return chosen;
+}
+
+}  // namespace ferry::models

@@ -1,0 +1,109 @@
+#include <ferry/models/evaluate.h>
+
+#include <array>
+#include <cmath>
+
+namespace ferry::models {
+namespace {
+
+/// Enough rows for full speed, and few enough for the logits of a large vocabulary.
+constexpr Index tokens_at_once = 1024;
+
+std::vector<double> surprise_at(const Tensor& logits, const Tensor& targets) {
+  return cross_entropy(logits, targets, {.reduce = Reduce::none}).to_vector<double>();
+}
+
+using Words = std::vector<std::string_view>;
+
+std::vector<Words> sorted_ngrams(const Words& words, std::size_t order) {
+  std::vector<Words> ngrams;
+  for (std::size_t at = 0; at + order <= words.size(); ++at) {
+    ngrams.emplace_back(words.data() + at, words.data() + at + order);
+  }
+  std::ranges::sort(ngrams);
+  return ngrams;
+}
+
+}  // namespace
+
+RecurrentState read_in_chunks(const CharRnn& model, std::span<const Id> ids,
+                              const std::function<void(Index, const Tensor&)>& see) {
+  const NoGrad no_grad;
+  RecurrentState state;
+  for (Index at = 0; at < std::ssize(ids); at += tokens_at_once) {
+    const Index steps = std::min(tokens_at_once, std::ssize(ids) - at);
+    auto [logits, next] = model(tensor(ids.subspan(at, steps), {steps, 1}), state);
+    state = std::move(next);
+    if (see) see(at, squeeze(logits, 1));
+  }
+  return state;
+}
+
+Evaluation evaluate(const CharRnn& model, Text text) {
+  check_not_training("eval", model.dropout);
+  if (text.size() < 2) fail(text.name, " has fewer than the 2 characters that it takes to score");
+  text.renumber(model.vocabulary);
+  const std::span<const Id> ids = text.ids;
+  const auto newline = model.vocabulary.find("\n");
+  Evaluation result{{}, {Surprise{}}};
+  read_in_chunks(model, ids.first(ids.size() - 1), [&](Index at, const Tensor& logits) {
+    for (const double nats : surprise_at(logits, tensor(ids.subspan(at + 1, logits.size(0))))) {
+      if (ids[at++] == newline) result.lines.emplace_back();
+      result.lines.back().add(nats);
+      result.total.add(nats);
+    }
+  });
+  return result;
+}
+
+Evaluation evaluate(const Seq2Seq& model, const Pairs& pairs) {
+  check_not_training("eval", model.dropout);
+  if (pairs.size() == 0) fail("there are no sentence pairs in ", pairs.name);
+  const NoGrad no_grad;
+  const PairEncoder encoder(pairs, model.source_vocabulary, model.target_vocabulary);
+  Evaluation result{{}, std::vector<Surprise>(pairs.size())};
+  for (const auto& rows : group_by_length(pairs, {.tokens = tokens_at_once})) {
+    const PairBatch batch = encoder.batch(rows);
+    const std::vector<double> nats = surprise_at(model(batch), batch.targets);
+    for (std::size_t token = 0; token < nats.size(); ++token) {
+      result.lines[rows[batch.owners[token]]].add(nats[token]);
+      result.total.add(nats[token]);
+    }
+  }
+  return result;
+}
+
+double bleu(std::span<const std::string> translations, const Sentences& references) {
+  if (std::ssize(translations) != references.size()) {
+    fail("bleu: there are ", translations.size(), " translations but ", references.size(),
+         " references");
+  }
+  constexpr std::size_t orders = 4;
+  std::array<double, orders> matches{};
+  std::array<double, orders> totals{};
+  double reference_length = 0;
+  for (Index i = 0; i < references.size(); ++i) {
+    const Words given = split_words(translations[i]);
+    const Words wanted = references.spell(i);
+    reference_length += static_cast<double>(wanted.size());
+    for (std::size_t n = 0; n < orders; ++n) {
+      const std::vector<Words> ngrams = sorted_ngrams(given, n + 1);
+      std::vector<Words> shared;
+      std::ranges::set_intersection(ngrams, sorted_ngrams(wanted, n + 1),
+                                    std::back_inserter(shared));
+      matches[n] += static_cast<double>(shared.size());
+      totals[n] += static_cast<double>(ngrams.size());
+    }
+  }
+  if (matches.front() == 0 || totals.back() == 0) return 0;
+
+  double log_score = std::min(0.0, 1 - reference_length / totals.front());  // the brevity penalty
+  double smoothed = 1;  // each order without a match counts as half of the one before
+  for (std::size_t n = 0; n < orders; ++n) {
+    if (matches[n] == 0) smoothed /= 2;
+    log_score += std::log((matches[n] > 0 ? matches[n] : smoothed) / totals[n]) / orders;
+  }
+  return 100 * std::exp(log_score);
+}
+
+}  // namespace ferry::models

@@ -1,0 +1,186 @@
+// Sentence pairs from two aligned files, or from a table as people and spreadsheets save it.
+#include <ferry/core/error.h>
+#include <ferry/models/corpus.h>
+
+#include <array>
+
+namespace ferry::models {
+namespace {
+
+/// Whether a table is quoted or numbered is judged by this many rows at its top.
+constexpr std::size_t telling_rows = 1000;
+
+bool is_blank(std::string_view text) { return split_words(text).empty(); }
+bool has(std::string_view text, std::string_view part) { return text.find(part) != text.npos; }
+
+struct Row {
+  Index line;
+  std::vector<std::string> fields;
+};
+
+/// What a field stands for, if it is in quotation marks with those inside it doubled.
+std::optional<std::string> unquoted(std::string_view field) {
+  field.remove_prefix(std::min(field.find_first_not_of(' '), field.size()));
+  field = field.substr(0, field.find_last_not_of(' ') + 1);
+  if (field.size() < 2 || field.front() != '"' || field.back() != '"') return {};
+  field = field.substr(1, field.size() - 2);
+  std::string plain;
+  for (std::size_t i = 0; i < field.size(); ++i) {
+    plain += field[i];
+    if (field[i] == '"' && (++i == field.size() || field[i] != '"')) return {};
+  }
+  return plain;
+}
+
+/// The next row that is not blank.
+std::optional<Row> next_row(LineReader& reader) {
+  while (const auto line = reader.next()) {
+    Row row{reader.line(), {""}};
+    for (const char c : *line) {
+      if (c == '\t') {
+        row.fields.emplace_back();
+      } else {
+        row.fields.back() += c;
+      }
+    }
+    const auto is_empty = [](const std::string& field) {
+      return field == "\"\"" || is_blank(field);
+    };
+    if (!std::ranges::all_of(row.fields, is_empty)) return row;
+  }
+  return {};
+}
+
+/// Quotation marks are the table's own, not the sentences', if every sentence has them, or if
+/// exactly those have them that a spreadsheet would quote.
+bool is_quoted(const std::vector<Row>& rows) {
+  bool all = true;
+  bool as_needed = true;
+  for (const Row& row : rows) {
+    for (const std::string& field : row.fields | std::views::take(2)) {
+      if (field.empty()) continue;
+      const auto plain = unquoted(field);
+      all = all && plain;
+      as_needed = as_needed && plain.has_value() == (plain.value_or(field).find_first_of("\",") !=
+                                                     std::string::npos);
+    }
+  }
+  return all || as_needed;
+}
+
+bool is_column_title(std::string_view field) {
+  static constexpr std::array titles{
+      "source",     "src",     "target", "tgt",      "trg",     "input",    "output",
+      "question",   "answer",  "prompt", "response", "text",    "sentence", "translation",
+      "id",         "english", "german", "deutsch",  "french",  "spanish",  "italian",
+      "portuguese", "dutch",   "czech",  "russian",  "chinese", "japanese", "en",
+      "de",         "fr",      "es",     "it",       "pt",      "nl",       "cs",
+      "ru",         "zh",      "ja",     "eng",      "deu",     "fra",      "spa"};
+  for (const std::string_view suffix : {"_text", " text", "_sentence", " sentence"}) {
+    if (field.ends_with(suffix)) field.remove_suffix(suffix.size());
+  }
+  return std::ranges::find(titles, field) != titles.end();
+}
+
+std::string lower_case(std::string_view field) {
+  const auto words = split_words(field);
+  std::string lower;
+  for (const std::string_view word : words) lower.append(lower.empty() ? "" : " ").append(word);
+  for (char& c : lower) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  return lower;
+}
+
+bool is_number(std::string_view field) {
+  return !field.empty() && field.find_first_not_of("0123456789\"") == field.npos;
+}
+
+class TableReader {
+ public:
+  explicit TableReader(const TextFile& file) : reader_(file), pairs_{reader_.name()} {}
+
+  Pairs read() && {
+    std::vector<Row> top;
+    while (top.size() < telling_rows) {
+      auto row = next_row(reader_);
+      if (!row) break;
+      top.push_back(std::move(*row));
+    }
+    quoted_ = is_quoted(top);
+    const auto is_numbered = [](const Row& row) {
+      return row.fields.size() > 2 && is_number(row.fields[0]) && !is_number(row.fields[1]) &&
+             !is_blank(row.fields[2]);
+    };
+    if (!top.empty() && std::ranges::all_of(top, is_numbered)) {
+      refuse(top.front(), "the first column holds numbers; the sentences must be the first two");
+    }
+    for (Row& row : top) add(std::move(row));
+    while (auto row = next_row(reader_)) add(std::move(*row));
+    return std::move(pairs_);
+  }
+
+ private:
+  [[noreturn]] void refuse(const Row& row, std::string_view cause) const {
+    fail(pairs_.name, ", line ", row.line, ": ", cause);
+  }
+
+  void add(Row row) {
+    auto& fields = row.fields;
+    const bool first = pairs_.size() == 0;
+    if (fields.size() == 1) {
+      refuse(row, text_of("there is no tab between a source and a target",
+                          has(fields[0], ",") || has(fields[0], ";")
+                              ? "; commas and semicolons do not separate them"
+                              : "",
+                          first ? "; if this is a title row, remove it" : ""));
+    }
+    for (std::string& field : fields) {
+      // No sentence has doubled marks inside single ones, so those are the table's in any case.
+      if (auto plain = unquoted(field); plain && (quoted_ || has(*plain, "\""))) field = *plain;
+    }
+    if (is_blank(fields[0]) || is_blank(fields[1])) {
+      if (!std::ranges::all_of(fields | std::views::drop(2), is_blank)) {
+        refuse(row, "one of the first two columns is empty, and a later one is not");
+      }
+      if (first) refuse(row, "it has only one sentence; if this is a title row, remove it");
+    }
+    if (first) {
+      const std::string left = lower_case(fields[0]);
+      const std::string right = lower_case(fields[1]);
+      if (left != right && is_column_title(left) && is_column_title(right)) {
+        refuse(row, "this is a title row, not a pair of sentences; remove it");
+      }
+    }
+    pairs_.add(fields[0], fields[1], row.line);
+  }
+
+  LineReader reader_;
+  Pairs pairs_;
+  bool quoted_ = false;
+};
+
+}  // namespace
+
+Pairs read_pairs(const TextFile& table) { return TableReader(table).read(); }
+
+Pairs read_pairs(const TextFile& source, const TextFile& target) {
+  LineReader left(source);
+  LineReader right(target);
+  Pairs pairs{text_of(left.name(), " and ", right.name())};
+  for (Index line = 1;; ++line) {
+    const auto a = left.next();
+    const auto b = right.next();
+    if (!a && !b) return pairs;
+    // Blank lines count only once a sentence follows them.
+    if (is_blank(a.value_or("")) && is_blank(b.value_or(""))) continue;
+    if (!a || !b) {
+      LineReader& longer = a ? left : right;
+      while (longer.next()) continue;
+      fail(longer.name(), ", line ", line, ": this sentence has no partner, for ", left.name(),
+           " has ", left.line(), " lines and ", right.name(), " has ", right.line());
+    }
+    while (pairs.size() < line - 1) pairs.add("", "");
+    pairs.add(*a, *b);
+  }
+}
+
+}  // namespace ferry::models

@@ -1,0 +1,64 @@
+// The files of a training run. docs/files.md describes them.
+#pragma once
+
+#include <ferry/core/safetensors.h>
+
+#include <optional>
+
+namespace ferry::models {
+
+/// A line of metrics.jsonl.
+struct Report {
+  Index step;
+  Index tokens;    ///< trained on so far
+  double seconds;  ///< since the start of the run, without the time that it lay stopped
+  double loss;     ///< on the batches since the report before; NaN if there was none
+  std::optional<double> valid_loss;
+};
+
+/// Holds a folder for one run, against other processes too.
+class RunFolder {
+ public:
+  static constexpr const char* model_file = "model.safetensors";
+  static constexpr const char* checkpoint_file = "checkpoint.safetensors";
+  static constexpr const char* metrics_file = "metrics.jsonl";
+  static constexpr const char* plot_file = "loss.svg";
+  /// The metadata that makes a model file a checkpoint.
+  static constexpr const char* settings_key = "training";
+
+  /// Makes the folder if need be. Throws if it is in use, or holds a run that is not to be resumed.
+  RunFolder(std::filesystem::path path, bool resume);
+
+  std::optional<Archive> checkpoint() const;
+  /// The validation loss of the saved model; infinity if there is none.
+  double best_loss() const;
+  /// Forgets the reports after `step`, which will be made again. Returns the seconds until then.
+  double rewind(Index step);
+
+  void record(const Report& report);
+  void save_best(Archive model, double valid_loss) const;
+  /// Draws the curves too.
+  void save_checkpoint(const Archive& archive) const;
+
+ private:
+  /// The system lets go of it when the process ends, however that happens.
+  struct Lock {
+    explicit Lock(const std::filesystem::path& folder);
+    Lock(const Lock&) = delete;
+    Lock& operator=(const Lock&) = delete;
+    ~Lock();
+
+    int descriptor;
+  };
+
+  bool has(const char* file) const;
+
+  std::filesystem::path path_;
+  Lock lock_;
+  std::vector<Report> reports_;
+};
+
+/// Makes a folder and its parents, unless it exists.
+void make_folder(const std::filesystem::path& path);
+
+}  // namespace ferry::models

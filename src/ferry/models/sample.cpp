@@ -1,0 +1,48 @@
+#include <ferry/models/evaluate.h>
+#include <ferry/models/sample.h>
+
+namespace ferry::models {
+namespace {
+
+/// Characters stay on the device until there are this many, so that it is rarely waited for.
+constexpr Index burst = 64;
+
+std::string spell(const Vocabulary& vocabulary, const Ids& ids) {
+  std::string text;
+  for (const Id id : ids) text += vocabulary[id];
+  return text;
+}
+
+}  // namespace
+
+void sample_text(const CharRnn& model, const SampleRequest& request, Generator& generator,
+                 const std::function<void(std::string_view)>& write) {
+  check_not_training("sample", model.dropout);
+  if (request.length < 0) fail("sample: the length must be 0 or more, not ", request.length);
+  const NoGrad no_grad;
+  Text prime(LineReader::of(request.prime, "the prime"));
+  prime.renumber(model.vocabulary);
+  const Ids context = prime.ids.empty() ? Ids{model.vocabulary.find("\n").value_or(0)} : prime.ids;
+
+  Tensor last = tensor<Index>({context.back()}, model.device());
+  RecurrentState state = read_in_chunks(model, std::span(context).first(context.size() - 1));
+  std::string text = spell(model.vocabulary, prime.ids);
+  for (Index left = request.length; left > 0; left -= burst) {
+    std::vector<Tensor> drawn(std::min(left, burst));
+    for (Tensor& id : drawn) {
+      auto [logits, next] = model.forward(last, state);
+      state = std::move(next);
+      id = last = sample(logits, request.choice, generator);
+    }
+    write(std::exchange(text, "") + spell(model.vocabulary, cat(drawn).to_vector<Id>()));
+  }
+  if (!text.empty()) write(text);
+}
+
+std::string sample_text(const CharRnn& model, const SampleRequest& request, Generator& generator) {
+  std::string text;
+  sample_text(model, request, generator, [&text](std::string_view more) { text += more; });
+  return text;
+}
+
+}  // namespace ferry::models

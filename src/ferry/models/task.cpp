@@ -1,0 +1,150 @@
+#include <ferry/models/evaluate.h>
+#include <ferry/models/task.h>
+
+namespace ferry::models {
+namespace {
+
+/// FNV-1a over what a corpus says, so it is the same however the files were saved.
+class Fingerprint {
+ public:
+  Fingerprint& add(const Text& text) { return add(text.characters).add(text.ids); }
+
+  Fingerprint& add(const Pairs& pairs) {
+    for (const Sentences* side : {&pairs.source, &pairs.target}) {
+      add(side->words());
+      for (Index i = 0; i < side->size(); ++i) add((*side)[i]);
+    }
+    return *this;
+  }
+
+  std::string text() const { return text_of(std::hex, hash_); }
+
+ private:
+  Fingerprint& add(const Vocabulary& vocabulary) {
+    for (const std::string& symbol : vocabulary.symbols()) add(symbol);
+    return *this;
+  }
+
+  Fingerprint& add(const std::ranges::sized_range auto& values) {
+    const auto mix = [this](std::uint64_t value) { hash_ = (hash_ ^ value) * 0x100000001b3; };
+    mix(values.size());
+    for (const auto value : values) mix(std::make_unsigned_t<decltype(value)>(value));
+    return *this;
+  }
+
+  std::uint64_t hash_ = 0xcbf29ce484222325;
+};
+
+class TextTask final : public Task {
+ public:
+  TextTask(CharRnn network, Text training, Text validation, Index batch, Index steps)
+      : Task(std::move(network)),
+        training_(std::move(training)),
+        validation_(std::move(validation)),
+        batch_(batch),
+        steps_(steps) {
+    if (batch < 1 || steps < 1) fail("train: the batch and its length must be at least 1");
+    if (const Index needed = checked_count({batch, steps}) + 1; training_.size() < needed) {
+      fail(training_.name, " has ", training_.size(), " characters to train on, but --batch ",
+           batch, " and --seq-len ", steps, " need at least ", needed,
+           "; lower one of them, or give more text");
+    }
+    if (validation_.size() < 2) {
+      fail(validation_.name, " has ", validation_.size(),
+           " characters, but validation needs at least 2");
+    }
+    training_.renumber(net().vocabulary);
+    validation_.renumber(net().vocabulary);
+  }
+
+  Index steps_per_epoch() const override { return (training_.size() - 1) / (batch_ * steps_); }
+
+  Loss loss(Index epoch, Index batch, Generator order) override {
+    // What does not fill a batch is left out: the end at first, and other parts in later epochs.
+    const Index stream = steps_per_epoch() * steps_;
+    const auto starts = static_cast<std::uint64_t>(training_.size() - stream * batch_);
+    const Index start = (epoch == 0 ? 0 : static_cast<Index>(order() % starts)) + batch * steps_;
+    std::vector<Index> ids;
+    ids.reserve((steps_ + 1) * batch_);
+    for (Index t = 0; t <= steps_; ++t) {
+      for (Index b = 0; b < batch_; ++b) ids.push_back(training_.ids[start + b * stream + t]);
+    }
+    const Tensor window = tensor(ids, {steps_ + 1, batch_}, net().device());
+
+    const auto [logits, state] =
+        net()(slice(window, 0, 0, steps_), batch == 0 ? RecurrentState{} : carried);
+    carried = detach(state);
+    return {cross_entropy(logits, slice(window, 0, 1)), batch_ * steps_};
+  }
+
+  double validation_loss() const override { return evaluate(net(), validation_).total.loss(); }
+
+  Settings settings() const override {
+    return {{"data", Fingerprint().add(training_).add(validation_).text()},
+            {"batch", text_of(batch_)},
+            {"seq-len", text_of(steps_)}};
+  }
+
+ private:
+  const CharRnn& net() const { return std::get<CharRnn>(model); }
+
+  Text training_, validation_;
+  Index batch_, steps_;
+};
+
+class PairTask final : public Task {
+ public:
+  PairTask(Seq2Seq network, Pairs training, Pairs validation, BatchLimits limits)
+      : Task(std::move(network)),
+        training_(std::move(training)),
+        validation_(std::move(validation)),
+        limits_(limits),
+        encoder_(training_, net().source_vocabulary, net().target_vocabulary),
+        groups_(group_by_length(training_, limits)) {
+    for (const Pairs* pairs : {&training_, &validation_}) {
+      if (pairs->size() == 0) fail("there are no sentence pairs in ", pairs->name);
+    }
+  }
+
+  Index steps_per_epoch() const override { return std::ssize(groups_); }
+
+  Loss loss(Index epoch, Index batch, Generator order) override {
+    if (epoch != grouped_epoch_) groups_ = group_by_length(training_, limits_, &order);
+    grouped_epoch_ = epoch;
+    const PairBatch pairs = encoder_.batch(groups_.at(batch));
+    return {cross_entropy(net()(pairs), pairs.targets), pairs.targets.count()};
+  }
+
+  double validation_loss() const override { return evaluate(net(), validation_).total.loss(); }
+
+  Settings settings() const override {
+    return {{"data", Fingerprint().add(training_).add(validation_).text()},
+            {"batch", text_of(limits_.sentences)},
+            {"max-tokens", text_of(limits_.tokens)}};
+  }
+
+ private:
+  const Seq2Seq& net() const { return std::get<Seq2Seq>(model); }
+
+  Pairs training_, validation_;
+  BatchLimits limits_;
+  PairEncoder encoder_;
+  Groups groups_;
+  Index grouped_epoch_ = -1;
+};
+
+}  // namespace
+
+std::unique_ptr<Task> make_task(CharRnn model, Text training, Text validation, Index batch,
+                                Index steps) {
+  return std::make_unique<TextTask>(std::move(model), std::move(training), std::move(validation),
+                                    batch, steps);
+}
+
+std::unique_ptr<Task> make_task(Seq2Seq model, Pairs training, Pairs validation,
+                                BatchLimits limits) {
+  return std::make_unique<PairTask>(std::move(model), std::move(training), std::move(validation),
+                                    limits);
+}
+
+}  // namespace ferry::models

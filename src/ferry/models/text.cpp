@@ -1,0 +1,267 @@
+#include <fcntl.h>
+#include <ferry/core/error.h>
+#include <ferry/models/text.h>
+#include <fmt/core.h>
+#include <iconv.h>
+#include <poll.h>
+#include <unistd.h>
+#include <utf8proc.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdlib>
+#include <utility>
+
+namespace ferry::models {
+namespace {
+
+constexpr std::size_t block_size = 1 << 16;
+constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
+constexpr auto nowhere = std::string::npos;
+
+const utf8proc_uint8_t* bytes_of(std::string_view text) {
+  return reinterpret_cast<const utf8proc_uint8_t*>(text.data());
+}
+
+bool is_ascii(char byte) { return static_cast<unsigned char>(byte) < 0x80; }
+
+bool is_space(std::string_view character) {
+  if (const char c = character.front(); is_ascii(c)) {
+    return (c >= '\t' && c <= '\r') || (c >= '\x1c' && c <= ' ');
+  }
+  const std::int32_t code = code_point(character);
+  const auto category = utf8proc_category(code);
+  return code == 0x85 || category == UTF8PROC_CATEGORY_ZS || category == UTF8PROC_CATEGORY_ZL ||
+         category == UTF8PROC_CATEGORY_ZP;
+}
+
+/// Why text that begins with `start` could not be read; `cause` unless the start says more.
+std::string diagnosis(std::string_view start, const std::string& cause) {
+  if (start.starts_with("\x1F\x8B")) return "this is gzip data, not text; unpack it with gunzip";
+  if (start.starts_with("PK\x03\x04")) {
+    return "this is a zip archive or a spreadsheet, not text; unpack it, or export it as text";
+  }
+  if (start.starts_with("\xFF\xFE") || start.starts_with("\xFE\xFF")) {
+    return "this looks like UTF-16; save it as UTF-8, or give --encoding UTF-16";
+  }
+  return cause;
+}
+
+}  // namespace
+
+/// Bytes on their way to UTF-8.
+struct LineReader::Source {
+  Source(std::string given_name, std::string given_encoding)
+      : name(std::move(given_name)),
+        encoding(std::move(given_encoding)),
+        converter(::iconv_open("UTF-8", encoding.c_str())) {
+    if (reinterpret_cast<std::intptr_t>(converter) == -1) {
+      fail("the encoding '", encoding, "' is unknown; `iconv -l` lists the known ones");
+    }
+  }
+  Source(const Source&) = delete;
+  Source& operator=(const Source&) = delete;
+  ~Source() {
+    ::iconv_close(converter);
+    if (descriptor >= 0) ::close(descriptor);
+  }
+
+  [[noreturn]] void fail_with_errno() const {
+    const std::string cause = std::generic_category().message(errno);
+    fail("cannot read ", name, ": ", cause);
+  }
+
+  void adopt(int opened) {
+    if (opened < 0) fail_with_errno();
+    descriptor = opened;
+  }
+
+  bool has_input(int milliseconds) const {
+    pollfd request{descriptor, POLLIN, 0};
+    return ::poll(&request, 1, milliseconds) > 0;
+  }
+
+  void read_block() {
+    std::string block(block_size, '\0');
+    ssize_t count = 0;
+    while ((count = ::read(descriptor, block.data(), block.size())) < 0) {
+      if (errno != EINTR && errno != EAGAIN) fail_with_errno();
+      has_input(-1);
+    }
+    decode({block.data(), static_cast<std::size_t>(count)}, count == 0);
+  }
+
+  /// Stops at the first fault, which is raised only after the lines before it have been read.
+  void decode(std::string_view bytes, bool last) {
+    constexpr std::size_t signature = 4;
+    start += bytes.substr(0, signature - start.size());
+    undecoded += bytes;
+    text.erase(0, position);
+    searched -= std::exchange(position, 0);
+
+    const std::size_t old_size = text.size();
+    char* in = undecoded.data();
+    std::size_t in_left = undecoded.size();
+    int problem = E2BIG;
+    while (problem == E2BIG) {
+      std::size_t room = in_left + 16;
+      text.append(room, '\0');
+      char* out = text.data() + text.size() - room;
+      problem = ::iconv(converter, &in, &in_left, &out, &room) == nowhere ? errno : 0;
+      // Some converters hold a letter back, in case an accent follows.
+      if (problem == 0 && last && ::iconv(converter, nullptr, nullptr, &out, &room) == nowhere) {
+        problem = errno;
+      }
+      text.resize(text.size() - room);
+    }
+    if (const std::size_t zero = text.find('\0', old_size); zero != nowhere) {
+      text.resize(zero);
+      fault = "it has a zero byte, so it is binary data or UTF-16 (try --encoding UTF-16LE)";
+    } else if (problem == EILSEQ || (problem != 0 && last)) {
+      fault = fmt::format(
+          "the byte 0x{:02X} is not valid {}; name the file's encoding, as in --encoding "
+          "WINDOWS-1252 for Latin-1",
+          static_cast<unsigned char>(*in), encoding);
+    }
+    undecoded.erase(0, undecoded.size() - in_left);
+    exhausted = last || !fault.empty();
+  }
+
+  /// Where the next line ends, if that is known yet.
+  std::size_t line_end() {
+    const std::size_t end = text.find(separator, searched);
+    searched = end == nowhere ? text.size() : end;
+    if (end != nowhere || !exhausted || line > 0 || separator == '\r') return end;
+    separator = '\r';
+    searched = 0;
+    return line_end();
+  }
+
+  std::string composed(std::string_view raw) const {
+    if (std::ranges::all_of(raw, is_ascii)) return std::string(raw);
+    utf8proc_uint8_t* result = nullptr;
+    const auto size = utf8proc_map(bytes_of(raw), std::ssize(raw), &result, UTF8PROC_COMPOSE);
+    if (size < 0) fail(name, ", line ", line, ": ", utf8proc_errmsg(size));
+    const std::unique_ptr<utf8proc_uint8_t, void (*)(void*)> owner(result, std::free);
+    return {reinterpret_cast<const char*>(result), static_cast<std::size_t>(size)};
+  }
+
+  std::string name;
+  std::string encoding;
+  iconv_t converter;
+  int descriptor = -1;
+
+  std::string start;      ///< the first few bytes
+  std::string undecoded;  ///< a character that a block has cut in two
+  std::string text;
+  std::size_t position = 0;  ///< of the next line in `text`
+  std::size_t searched = 0;  ///< it does not end before here
+  char separator = '\n';
+  bool exhausted = false;
+  std::string fault;
+
+  Index line = 0;
+  bool line_had_end = false;
+};
+
+LineReader::LineReader(std::unique_ptr<Source> source) : source_(std::move(source)) {}
+LineReader::LineReader(LineReader&&) noexcept = default;
+LineReader& LineReader::operator=(LineReader&&) noexcept = default;
+LineReader::~LineReader() = default;
+
+LineReader::LineReader(const TextFile& file)
+    : source_(std::make_unique<Source>(file.path.string(), file.encoding)) {
+  source_->adopt(::open(file.path.c_str(), O_RDONLY | O_CLOEXEC));
+}
+
+LineReader LineReader::standard_input(const std::string& encoding) {
+  auto source = std::make_unique<Source>("standard input", encoding);
+  source->adopt(::fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0));
+  return LineReader(std::move(source));
+}
+
+LineReader LineReader::of(std::string_view bytes, std::string name, const std::string& encoding) {
+  auto source = std::make_unique<Source>(std::move(name), encoding);
+  source->decode(bytes, true);
+  return LineReader(std::move(source));
+}
+
+std::optional<std::string> LineReader::next() {
+  Source& in = *source_;
+  while (in.line_end() == nowhere && !in.exhausted) in.read_block();
+  const std::size_t end = in.line_end();
+  in.line_had_end = end != nowhere;
+  if (!in.line_had_end && !in.fault.empty()) {
+    fail(in.name, ", line ", in.line + 1, ": ", diagnosis(in.start, in.fault));
+  }
+  std::string_view raw = std::string_view(in.text).substr(0, end).substr(in.position);
+  in.position = in.searched = in.line_had_end ? end + 1 : in.text.size();
+
+  // Files that were joined with `cat` have a mark at the start of each part.
+  while (raw.starts_with(byte_order_mark)) raw.remove_prefix(byte_order_mark.size());
+  if (raw.empty() && !in.line_had_end) return {};
+  for (; raw.ends_with('\r'); raw.remove_suffix(1)) in.line_had_end = true;
+  ++in.line;
+  return in.composed(raw);
+}
+
+std::optional<std::string> LineReader::next_with_end() {
+  auto text = next();
+  if (!text) return text;
+  std::ranges::replace(*text, '\r', '\n');
+  if (source_->line_had_end) *text += '\n';
+  return text;
+}
+
+std::string LineReader::rest() {
+  std::string text;
+  while (const auto more = next_with_end()) text += *more;
+  return text;
+}
+
+bool LineReader::ready() {
+  Source& in = *source_;
+  while (in.line_end() == nowhere && !in.exhausted && in.has_input(0)) in.read_block();
+  if (in.line_end() != nowhere) return true;
+  const std::string_view tail = std::string_view(in.text).substr(in.position);
+  return in.exhausted && in.fault.empty() && !tail.empty() && tail != byte_order_mark;
+}
+
+const std::string& LineReader::name() const { return source_->name; }
+Index LineReader::line() const { return source_->line; }
+
+std::string_view take_character(std::string_view& text) {
+  std::size_t size = 1;
+  while (size < text.size() && (static_cast<unsigned char>(text[size]) & 0xC0U) == 0x80U) ++size;
+  const std::string_view character = text.substr(0, size);
+  text.remove_prefix(character.size());
+  return character;
+}
+
+std::int32_t code_point(std::string_view character) {
+  utf8proc_int32_t code = 0;
+  utf8proc_iterate(bytes_of(character), std::ssize(character), &code);
+  return code;
+}
+
+std::vector<std::string_view> split_words(std::string_view text) {
+  std::vector<std::string_view> words;
+  bool in_word = false;
+  while (!text.empty()) {
+    const std::string_view character = take_character(text);
+    const bool continues = std::exchange(in_word, !is_space(character));
+    if (!in_word) continue;
+    if (!continues) words.push_back(character.substr(0, 0));
+    words.back() = {words.back().data(), words.back().size() + character.size()};
+  }
+  return words;
+}
+
+std::string describe_character(std::string_view character) {
+  const std::int32_t code = code_point(character);
+  const std::string number = fmt::format("U+{:04X}", code);
+  const bool control = utf8proc_category(code) == UTF8PROC_CATEGORY_CC;
+  return control ? number : fmt::format("'{}' ({})", character, number);
+}
+
+}  // namespace ferry::models
