@@ -43,7 +43,7 @@ std::array<Number, 2> sin_and_cos(const Number& x) {
 }
 
 /// `x`, calling `watch` when the backward pass comes by.
-Number watched(const Number& x, const std::function<void()>& watch) {
+Number watched(const Number& x, const auto& watch) {
   return {x.value, {record<double>(std::array{x.origin}, [watch](const Flow<double>& flow) {
             watch();
             *flow.input(0) += flow.outputs[0];

@@ -413,8 +413,9 @@ TEST_CASE("top_k puts NaN first, and the earlier of equal values") {
     const auto positions = [](const Values& line) {
       Values order(line.size());
       std::iota(order.begin(), order.end(), 0);
-      std::ranges::stable_sort(
-          order, [&](double i, double j) { return !std::isnan(line[j]) && !(line[i] <= line[j]); });
+      std::ranges::sort(order, {}, [&](double i) {
+        return std::isnan(line[i]) ? std::tuple(0, 0.0, i) : std::tuple(1, -line[i], i);
+      });
       return order;
     };
     const auto best = [&](const Values& line) {

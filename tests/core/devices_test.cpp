@@ -290,7 +290,6 @@ TEST_CASE("a move that runs out of memory at any point changes nothing") {
   const Tensor pending = model.loss(5);
   Tensor input = ones({3});
 
-  const std::size_t before = sim::bytes_in_use();
   std::size_t failures = 0;
   for (std::size_t spare = 0;; spare += 4) {
     try {
@@ -303,6 +302,7 @@ TEST_CASE("a move that runs out of memory at any point changes nothing") {
     } catch (const OutOfMemory&) {
       ++failures;
     }
+    const std::size_t before = sim::bytes_in_use();
     const sim::MemoryLimit limit(spare);
     REQUIRE_THROWS_AS(to(sim, model, input), OutOfMemory);
     REQUIRE(sim::bytes_in_use() == before);
@@ -323,31 +323,29 @@ TEST_CASE("a raw op on mixed devices throws before any work") {
   CHECK_FAILS(matmul(a, b), "matmul: a is on cpu but b is on sim; move both with to(device, ...)");
   const sim::MemoryLimit no_work(0);
   const std::uint64_t before = sim.transfers();
-  for (const auto& op : std::initializer_list<std::function<void()>>{
-           [&] { b + a; },
-           [&] { b - a; },
-           [&] { b* a; },
-           [&] { b / a; },
-           [&] { b < a; },
-           [&] { pow(b, a); },
-           [&] { maximum(b, a); },
-           [&] { mask&(a > 0); },
-           [&] { where(mask, b, a); },
-           [&] { masked_fill(a, mask, 0); },
-           [&] { cat({b, a}); },
-           [&] { stack({b, a}); },
-           [&] { linear(b, a); },
-           [&] { linear(b, b, a[0]); },
-           [&] { layer_norm(b, a[0]); },
-           [&] { lookup(a, ids); },
-           [&] { index_select(a, 0, ids); },
-           [&] { index_add(b, 0, ids, a); },
-           [&] { gather(a[0], 0, ids); },
-           [&] { scatter_add(b[0], 0, ids, a[0]); },
-           [&] { surprisal(a, ids); },
-           [&] { recurrent(Cell::rnn, b, {2, 1}, {b, a, {}, {}}); }}) {
-    CHECK(fails(op, {"on cpu", "on sim", "to(device, ...)"}));
-  }
+#define CHECK_REFUSED(op) CHECK_FAILS(op, "on cpu", "on sim", "to(device, ...)")
+  CHECK_REFUSED(b + a);
+  CHECK_REFUSED(b - a);
+  CHECK_REFUSED(b * a);
+  CHECK_REFUSED(b / a);
+  CHECK_REFUSED(b < a);
+  CHECK_REFUSED(pow(b, a));
+  CHECK_REFUSED(maximum(b, a));
+  CHECK_REFUSED(mask & (a > 0));
+  CHECK_REFUSED(where(mask, b, a));
+  CHECK_REFUSED(masked_fill(a, mask, 0));
+  CHECK_REFUSED(cat({b, a}));
+  CHECK_REFUSED(stack({b, a}));
+  CHECK_REFUSED(linear(b, a));
+  CHECK_REFUSED(linear(b, b, a[0]));
+  CHECK_REFUSED(layer_norm(b, a[0]));
+  CHECK_REFUSED(lookup(a, ids));
+  CHECK_REFUSED(index_select(a, 0, ids));
+  CHECK_REFUSED(index_add(b, 0, ids, a));
+  CHECK_REFUSED(gather(a[0], 0, ids));
+  CHECK_REFUSED(scatter_add(b[0], 0, ids, a[0]));
+  CHECK_REFUSED(surprisal(a, ids));
+  CHECK_REFUSED(recurrent(Cell::rnn, b, {2, 1}, {b, a, {}, {}}));
   CHECK(sim.transfers() == before);
 }
 

@@ -194,8 +194,9 @@ void write_safetensors(const std::filesystem::path& path, const Archive& archive
   }
 
   // Wider elements first keeps every tensor aligned, for readers that map the file.
-  std::ranges::stable_sort(stored, std::greater{},
-                           [](const auto& entry) { return size_of(entry.second.dtype()); });
+  std::ranges::sort(stored, {}, [](const auto& entry) {
+    return std::pair(-static_cast<int>(size_of(entry.second.dtype())), entry.first);
+  });
   std::vector<std::string_view> pieces(2);
   std::size_t offset = 0;
   for (const auto& [name, array] : stored) {

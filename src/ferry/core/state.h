@@ -12,7 +12,7 @@ class StateSlots {
   template <class Nest>
   explicit StateSlots(Nest& nest) {
     traverse(nest,
-             [this]<class T>(T& part, const Path& path) -> void
+             [&]<class T>(T& part, const Path& path) -> void
                requires nest::AnyTensor<T> || std::same_as<std::remove_const_t<T>, Counter>
              { add(path.dotted(), part); });
   }

@@ -84,11 +84,12 @@ T rebuilt(const T& source, const std::function<Tensor(const Tensor&)>& change) {
     return result;
   } else if constexpr (Sequence<T>) {
     T result;
+    if constexpr (is_a<T, std::vector>) result.reserve(source.size());
     for (const auto& element : source) result.push_back(rebuilt(element, change));
     return result;
   } else {
     // Default construction comes first, since containers claim to be copyable when they are not.
-    T result = [&source] {
+    T result = [&] {
       if constexpr (std::default_initializable<T>) {
         return T{};
       } else {

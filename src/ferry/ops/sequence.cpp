@@ -54,7 +54,7 @@ Packing::Packing(Index steps, const Lengths& lengths, Device device)
 
   std::vector<Index> order(batch_);
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater{}, [&](Index row) { return lengths[row]; });
+  std::ranges::sort(order, {}, [&](Index row) { return std::pair(-lengths[row], row); });
   std::vector<Index> ranks(batch_);
   for (Index rank = 0; rank < batch_; ++rank) ranks[order[rank]] = rank;
 
