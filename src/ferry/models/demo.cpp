@@ -23,9 +23,9 @@ Pairs reversed_digits(Index count, Generator& generator, const Pairs& except) {
 
 DemoResult run_demo(std::uint64_t seed, Device device, const RunOptions& run) {
   Generator generator{seed, Index{1} << 32};
-  Pairs training = reversed_digits(10'000, generator);
+  Pairs training = reversed_digits(40'000, generator);
   DemoResult result{reversed_digits(1000, generator, training), {}, 0};
-  const Job job = prepare({.cell = Cell::gru,
+  const Job job = prepare({.cell = Cell::lstm,
                            .embed = 32,
                            .hidden = 64,
                            .dropout = 0,
@@ -40,7 +40,8 @@ DemoResult run_demo(std::uint64_t seed, Device device, const RunOptions& run) {
                           std::move(training));
   train(*job.task, job.options, run);
 
-  result.answers = translate(std::get<Seq2Seq>(job.task->model), result.unseen.source);
+  result.answers =
+      translate(std::get<Seq2Seq>(job.task->model), result.unseen.source, {.search = {.beam = 1}});
   for (Index i = 0; i < result.unseen.size(); ++i) {
     if (split_words(result.answers[i]) == result.unseen.target.spell(i)) ++result.right;
   }

@@ -2,8 +2,6 @@
 #include <ferry/core/error.h>
 #include <ferry/models/corpus.h>
 
-#include <array>
-
 namespace ferry::models {
 namespace {
 
@@ -68,26 +66,22 @@ bool is_quoted(const std::vector<Row>& rows) {
   return all || as_needed;
 }
 
-bool is_column_title(std::string_view field) {
-  static constexpr std::array titles{
-      "source",     "src",     "target", "tgt",      "trg",     "input",    "output",
-      "question",   "answer",  "prompt", "response", "text",    "sentence", "translation",
-      "id",         "english", "german", "deutsch",  "french",  "spanish",  "italian",
-      "portuguese", "dutch",   "czech",  "russian",  "chinese", "japanese", "en",
-      "de",         "fr",      "es",     "it",       "pt",      "nl",       "cs",
-      "ru",         "zh",      "ja",     "eng",      "deu",     "fra",      "spa"};
-  for (const std::string_view suffix : {"_text", " text", "_sentence", " sentence"}) {
-    if (field.ends_with(suffix)) field.remove_suffix(suffix.size());
+/// The field in lower case, if it is a usual name for a column of sentences.
+std::optional<std::string> column_title(const std::string& field) {
+  static const auto titles = split_words(
+      "source src target tgt trg input output question answer prompt response text sentence "
+      "translation id english german deutsch french spanish italian portuguese dutch czech russian "
+      "chinese japanese en de fr es it pt nl cs ru zh ja eng deu fra spa");
+  std::string title = unquoted(field).value_or(field);
+  for (char& c : title) {
+    if (c >= 'A' && c <= 'Z') c += 'a' - 'A';
+    if (c == '_') c = ' ';
   }
-  return std::ranges::find(titles, field) != titles.end();
-}
-
-std::string lower_case(std::string_view field) {
-  const auto words = split_words(field);
-  std::string lower;
-  for (const std::string_view word : words) lower.append(lower.empty() ? "" : " ").append(word);
-  for (char& c : lower) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
-  return lower;
+  const auto words = split_words(title);
+  const bool short_enough =
+      words.size() == 1 || (words.size() == 2 && (words[1] == "text" || words[1] == "sentence"));
+  if (!short_enough || std::ranges::count(titles, words[0]) == 0) return {};
+  return title;
 }
 
 bool is_number(std::string_view field) {
@@ -144,9 +138,9 @@ class TableReader {
       if (first) refuse(row, "it has only one sentence; if this is a title row, remove it");
     }
     if (first) {
-      const std::string left = lower_case(fields[0]);
-      const std::string right = lower_case(fields[1]);
-      if (left != right && is_column_title(left) && is_column_title(right)) {
+      const auto left = column_title(fields[0]);
+      const auto right = column_title(fields[1]);
+      if (left && right && left != right) {
         refuse(row, "this is a title row, not a pair of sentences; remove it");
       }
     }
