@@ -21,6 +21,7 @@ function(ferry_warnings target)
                                            $<$<BOOL:${FERRY_WERROR}>:-Werror>)
 endfunction()
 
+include(cmake/cuda.cmake)
 add_subdirectory(src/ferry)
 if(EXISTS ${PROJECT_SOURCE_DIR}/benchmarks/CMakeLists.txt)
   add_subdirectory(benchmarks)

@@ -1,4 +1,5 @@
 find_package(doctest 2.4 REQUIRED)
+find_package(Threads REQUIRED)
 
 add_library(ferry_test_main OBJECT main.cpp)
 target_link_libraries(ferry_test_main PUBLIC doctest::doctest)
@@ -9,14 +10,30 @@ target_compile_definitions(ferry_test_main PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSE
 target_compile_options(ferry_test_main PUBLIC -O0)
 
 # ferry_test(NAME SOURCES ... LIBRARIES ...) builds the program test-NAME, which CTest runs as NAME.
+# With ALSO_CUDA it runs twice more with CUDA as the only device: as gpu.NAME, which is skipped
+# without a GPU, and as emulated.NAME, on cuda/emulation. With CUDA_ONLY, those are the only runs.
 function(ferry_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "ALSO_CUDA;CUDA_ONLY" "" "SOURCES;LIBRARIES")
   add_executable(test-${name} ${arg_SOURCES})
   target_link_libraries(test-${name} PRIVATE ferry_test_main ${arg_LIBRARIES})
   ferry_warnings(test-${name})
-  add_test(NAME ${name} COMMAND test-${name})
+  if(NOT arg_CUDA_ONLY)
+    add_test(NAME ${name} COMMAND test-${name})
+  endif()
+  if(FERRY_HAS_CUDA AND (arg_ALSO_CUDA OR arg_CUDA_ONLY))
+    add_test(NAME gpu.${name}
+             COMMAND ${PROJECT_SOURCE_DIR}/tests/cuda/if-gpu $<TARGET_FILE:test-${name}>)
+    set_tests_properties(gpu.${name} PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT FERRY_TEST_DEVICE=cuda)
+    add_test(NAME emulated.${name} COMMAND test-${name})
+    set_tests_properties(
+      emulated.${name} PROPERTIES
+      ENVIRONMENT "FERRY_TEST_DEVICE=cuda;FERRY_CUDA_PLUGIN=$<TARGET_FILE:ferry_emulated_cuda>")
+  endif()
 endfunction()
 
+if(FERRY_HAS_CUDA)
+  add_subdirectory(cuda)
+endif()
 foreach(layer autograd core backends ops nn models cli)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${layer}/CMakeLists.txt)
     add_subdirectory(${layer})

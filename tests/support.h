@@ -104,9 +104,15 @@ Verdict fails(const std::function<void()>& call, std::initializer_list<std::stri
 #define CHECK_FAILS(expression, ...) \
   CHECK(::ferry::test::fails([&] { static_cast<void>(expression); }, {__VA_ARGS__}))
 
-/// Runs `body` once for every device present, each time from the same seed.
+/// Every device present, or the one that FERRY_TEST_DEVICE names.
+inline std::vector<Device> tested_devices() {
+  const char* only = std::getenv("FERRY_TEST_DEVICE");
+  return only ? std::vector{Device::parse(only)} : Device::all();
+}
+
+/// Runs `body` once for each of those, each time from the same seed.
 inline void for_each_device(const std::function<void(Device)>& body) {
-  for (const Device device : Device::all()) {
+  for (const Device device : tested_devices()) {
     INFO("on ", device.name());
     manual_seed(1);
     body(device);

@@ -6,10 +6,12 @@
 #include <ferry/core/to.h>
 #include <ferry/nn/attention.h>
 #include <ferry/nn/clip.h>
+#include <ferry/nn/device_check.h>
 #include <ferry/nn/layers.h>
 #include <ferry/nn/loss.h>
 #include <ferry/nn/optimizer.h>
 #include <ferry/nn/recurrent.h>
+#include <ferry/ops/attention.h>
 #include <ferry/ops/create.h>
 #include <ferry/ops/custom.h>
 #include <ferry/ops/elementwise.h>

@@ -20,7 +20,7 @@ TEST_CASE("devices are found by name, and sim is never chosen") {
   for (const Device device : Device::all()) CHECK(Device::parse(device.name()) == device);
   CHECK_FAILS(Device::parse("tpu"), "tpu");
   CHECK_FAILS(Device::parse("cuda:x"), "cuda:x");
-  CHECK_FAILS(Device::parse("cuda:99"), "CUDA");
+  CHECK_FAILS(Device::parse("cuda:99"), "cuda:99 cannot be used: ");
   CHECK_FAILS(set_threads(-1), "-1");
 }
 

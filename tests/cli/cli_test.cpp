@@ -188,7 +188,7 @@ TEST_CASE("wrong usage is status 2, and a failure status 1, each with one messag
   CHECK(shell.refuses(1, "ferry info text.txt", {"not a safetensors file"}));
   CHECK(shell.refuses(1, "ferry train char-rnn --text text.txt --out x", {"2501"}));
   CHECK(shell.refuses(1, "ferry train seq2seq --pairs text.txt --out x", {"text.txt, line 1"}));
-  CHECK(shell.refuses(1, "$CHAR --out x --device cuda:99", {"CUDA"}));
+  CHECK(shell.refuses(1, "$CHAR --out x --device cuda:99", {"cuda:99 cannot be used: "}));
   CHECK(shell.run("test -e x").status == 1);
   CHECK(contains(shell.succeeds("ferry devices").out, {"cpu", "sim"}));
 }

@@ -1,5 +1,5 @@
 find_package(Threads REQUIRED)
-ferry_test(core SOURCES devices_test.cpp state_test.cpp tensor_test.cpp
+ferry_test(core ALSO_CUDA SOURCES devices_test.cpp state_test.cpp tensor_test.cpp
                 LIBRARIES ferry::ferry Threads::Threads)
 
 # mistakes.cpp compiles as it stands. Each of its mistakes must stop the compiler with a message

@@ -222,7 +222,7 @@ TEST_CASE("a wholly masked source gives zero weights and finite gradients") {
   for_each_device([](Device device) {
     const Tensor x = randn({3, 2, 4}).set_requires_grad();
     const Tensor padding = padding_mask({0, 2}, 3);
-    const auto check = [&](const auto& layer, const nn::Attended& attended) {
+    const auto check = [&](const auto& layer, const Attended& attended) {
       CHECK(!any(attended.weights[0]).item<bool>());
       CHECK(near(sum(attended.weights[1], -1),
                  ones(attended.weights[1].shape().without(attended.weights.rank() - 2))));

@@ -1,21 +1,84 @@
-// The one file that knows which back ends exist.
+// The one file that knows which back ends exist. `Device::best` is with the check that it runs, in
+// nn/device_check.cpp.
+#include <dlfcn.h>
 #include <ferry/backends/factories.h>
+#include <ferry/backends/plugin.h>
 #include <ferry/core/error.h>
 
 #include <charconv>
+#include <cstdlib>
+#include <map>
+#include <mutex>
 
 namespace ferry {
+namespace {
+
+/// Where the CUDA plug-in is. Loading cuBLAS takes a tenth of a second, so it is not even tried
+/// without a driver.
+const char* cuda_plugin_path() {
+  if (const char* chosen = secure_getenv("FERRY_CUDA_PLUGIN"); chosen && *chosen != 0)
+    return chosen;
+  constexpr std::string_view built = FERRY_BUILT_CUDA_PLUGIN;
+  if (built.empty()) fail("this build of ferry has no CUDA back end");
+  if (!dlopen("libcuda.so.1", RTLD_LAZY)) fail("no NVIDIA driver is installed");
+  return FERRY_BUILT_CUDA_PLUGIN;
+}
+
+const Plugin& load_plugin(const char* path) {
+  void* library = dlopen(path, RTLD_NOW);
+  void* entry = library ? dlsym(library, "ferry_plugin") : nullptr;
+  if (!entry) fail("the CUDA back end cannot be loaded: ", dlerror());
+  const Plugin& plugin = *reinterpret_cast<decltype(&ferry_plugin)>(entry)();
+  if (plugin.build != Plugin::this_build) fail(path, " belongs to another version of ferry");
+  return plugin;
+}
+
+const Plugin& cuda_plugin() {
+  static const Plugin& plugin = load_plugin(cuda_plugin_path());
+  return plugin;
+}
+
+Backend& cuda_backend(int index) {
+  const int count = cuda_plugin().device_count();
+  if (index < 0 || index >= count) fail("the last GPU of this machine is cuda:", count - 1);
+
+  static std::mutex mutex;
+  static auto* const opened = new std::map<int, Backend*>;
+  const std::scoped_lock lock(mutex);
+  Backend*& backend = (*opened)[index];
+  if (!backend) backend = cuda_plugin().open(index);
+  return *backend;
+}
+
+}  // namespace
 
 Device Device::cpu() { return Device(cpu_backend()); }
 Device Device::sim() { return Device(sim_backend()); }
 
 Device Device::cuda(int index) {
-  fail("cuda:", index, " cannot be used: this build of ferry has no CUDA back end");
+  try {
+    return Device(cuda_backend(index));
+  } catch (const Error& error) {
+    fail("cuda:", index, " cannot be used: ", error.what());
+  }
 }
 
-Device Device::best() { return cpu(); }
-
-std::vector<Device> Device::all() { return {cpu(), sim()}; }
+std::vector<Device> Device::all() {
+  std::vector<Device> devices{cpu(), sim()};
+  int count = 0;
+  try {
+    count = cuda_plugin().device_count();
+  } catch (const Error&) {
+    return devices;
+  }
+  for (int index = 0; index < count; ++index) {
+    try {
+      devices.push_back(cuda(index));
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): another process may have it all
+    }
+  }
+  return devices;
+}
 
 Device Device::parse(std::string_view name) {
   if (name == "auto") return best();

@@ -38,6 +38,13 @@ struct MapPlan {
     if (!flat) merge_axes(arrays);
   }
 
+  /// Whether every operand is a constant or one dense run of `dtype`.
+  bool is_dense_in(DType dtype) const {
+    return rank == 1 && std::all_of(streams, streams + stream_count, [dtype](const Stream& stream) {
+             return stream.dtype == dtype && (!stream.data || stream.strides[0] == 1);
+           });
+  }
+
   Index count;
   int output_count;
   int stream_count;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <ferry/core/array.h>
+#include <ferry/core/fused.h>
 #include <ferry/core/scan.h>
 
 #include <atomic>
@@ -91,10 +92,36 @@ class Backend {
   virtual void uniform(std::uint64_t key, const Array& out) = 0;
 
   // Optional. The defaults, composed from the entries above, are the specification.
+
+  /// Calls that do not depend on each other.
+  virtual void map_many(std::span<const Map> calls);
+  /// Of all elements of contiguous arrays of one floating-point dtype, into one float64.
+  virtual void sum_of_squares(std::span<const Array> arrays, const Array& out);
+
   virtual void scan_forward(const Scan& scan);
   virtual void scan_backward(const Scan& scan, const ScanGradients& gradients);
+  /// What the default scan does at step t besides the product.
+  virtual void cell_forward(const Scan& scan, Index t);
+  virtual void cell_backward(const Scan& scan, const ScanGradients& gradients, Index t);
 
-  std::atomic<std::uint64_t> transfers = 0;
+  /// Whether `batch` sequences, packed as in Scan, should go to the two entries below. They have no
+  /// default: the op then runs a product and a scan for each layer.
+  virtual bool takes_stack(std::span<const Index> /*starts*/, Index /*batch*/) const {
+    return false;
+  }
+  virtual void stack_forward(Stack& stack);
+  virtual void stack_backward(const Stack& stack, StackGradients& gradients);
+
+  virtual void attend(const Attend& call);
+  virtual void attend_backward(const Attend& call, const AttendGradients& gradients);
+
+  /// `out` and `dy` are [rows, 1].
+  virtual void surprisal(const Surprisal& call, const Array& out);
+  virtual void surprisal_backward(const Surprisal& call, const Array& dy, const Array& dlogits);
+
+  std::atomic<std::uint64_t> uploads = 0;
+  std::atomic<std::uint64_t> downloads = 0;
+  std::atomic<bool> allows_tf32 = false;
 
  protected:
   explicit Backend(bool is_host) : is_host_(is_host) {}

@@ -50,7 +50,7 @@ constexpr decltype(auto) with_element(DType dtype, F&& f) {
 }
 
 constexpr std::size_t size_of(DType dtype) {
-  return with_element(dtype, []<class T>() { return sizeof(T); });
+  return dtype == DType::boolean ? 1 : dtype == DType::int32 || dtype == DType::float32 ? 4 : 8;
 }
 
 inline std::ostream& operator<<(std::ostream& out, DType dtype) {

@@ -11,8 +11,10 @@
 
 #ifdef __CUDACC__
 #define FERRY_PORTABLE __host__ __device__ __forceinline__
+#define FERRY_PORTABLE_CALL __host__ __device__ __noinline__
 #else
 #define FERRY_PORTABLE [[gnu::always_inline]] inline
+#define FERRY_PORTABLE_CALL [[gnu::noinline]]
 #endif
 #define FERRY_FORMULA \
   template <class V>  \
@@ -301,10 +303,11 @@ struct GruCellGradient : Real {
 // Optimizers. Each gives the new weight and then its new state. `clip` scales the gradient, and
 // `decay` is the L2 penalty.
 
-struct SgdUpdate : Real {
+struct Update : Real {};
+struct SgdUpdate : Update {
   FERRY_FORMULA of(V w, V g, V clip, V decay, V lr) { return w - lr * (clip * g + decay * w); }
 };
-struct MomentumUpdate : Real {
+struct MomentumUpdate : Update {
   FERRY_FORMULA of(V w, V g, V velocity, V clip, V decay, V lr, V momentum, V nesterov) {
     g = clip * g + decay * w;
     velocity = momentum * velocity + g;
@@ -313,7 +316,7 @@ struct MomentumUpdate : Real {
 };
 /// The rates are 1 - beta. The caller folds both bias corrections into `lr` and `eps`. AdamW's
 /// decoupled decay is `shrink`.
-struct AdamUpdate : Real {
+struct AdamUpdate : Update {
   FERRY_FORMULA of(V w, V g, V m, V v, V clip, V decay, V shrink, V lr, V rate1, V rate2, V eps) {
     g = clip * g + decay * w;
     m = m + rate1 * (g - m);
@@ -321,7 +324,7 @@ struct AdamUpdate : Real {
     return std::array{shrink * w - lr * m / (sqrt(v) + eps), m, v};
   }
 };
-struct RmsPropUpdate : Real {
+struct RmsPropUpdate : Update {
   FERRY_FORMULA of(V w, V g, V v, V velocity, V clip, V decay, V lr, V rate, V momentum, V eps) {
     g = clip * g + decay * w;
     v = (1 - rate) * v + rate * g * g;
@@ -347,6 +350,15 @@ struct List {
     return position;
   }
 
+  static constexpr int size = sizeof...(Formulas);
+
+  /// Calls `f<F>()` for the formula at that position.
+  template <class Visitor>
+  static void visit(int position, Visitor f) {
+    int at = 0;
+    ((at++ == position ? f.template operator()<Formulas>() : void()), ...);
+  }
+
   /// An array of `make<F>()` for every formula: how a back end builds its table of kernels.
   template <class Make>
   static constexpr auto table(Make make) {
@@ -361,6 +373,10 @@ using All = List<Copy, Sign, Floor, Add, Subtract, Multiply, Equal, NotEqual, Le
     And<Where, Clamp, Clamp::Gradient, Dropout, Normal, GumbelNoise, StandardizeGradient,
         ScaledSoftmax, SoftmaxGradient, LogSoftmaxGradient, LstmCell, LstmCellGradient, GruCell,
         GruCellGradient, SgdUpdate, MomentumUpdate, AdamUpdate, RmsPropUpdate>;
+
+/// Those that are applied to many arrays in a row, and so are worth a kernel for many at once.
+template <class F>
+concept Batched = std::is_same_v<F, Copy> || std::is_base_of_v<Update, F>;
 
 template <class F, class T>
 concept DefinedOn = std::is_floating_point_v<T> || std::is_base_of_v<Numeric, F>;
@@ -383,5 +399,9 @@ template <class F, class Input>
 FERRY_PORTABLE auto evaluate(Input input) {
   return evaluate<F>(input, std::make_integer_sequence<int, input_count<F>>{});
 }
+
+template <class F>
+inline constexpr int output_count =
+    sizeof(evaluate<F>(std::declval<float (*)(int)>())) / sizeof(float);
 
 }  // namespace ferry::formula

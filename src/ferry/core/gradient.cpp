@@ -12,6 +12,12 @@ constexpr Index most_waiting = 1024;
 
 }  // namespace
 
+Array Gradient::dense() { return defined() ? kernel::contiguous(value()) : Array(); }
+
+Array Gradient::dense_or_zeros(const Array& model, const Shape& shape) {
+  return defined() ? dense() : kernel::zeros_like(model, shape);
+}
+
 Gradient& Gradient::operator+=(Array term) {
   if (!sum_.defined()) {
     sum_ = std::move(term);

@@ -17,6 +17,11 @@ class Gradient {
     return sum_;
   }
 
+  /// The value as a contiguous array, or else undefined.
+  Array dense();
+  /// The same, or else zeros of `shape` that are like `model`.
+  Array dense_or_zeros(const Array& model, const Shape& shape);
+
   Gradient& operator+=(Array term);
 
   /// Adds a b, for matrices or batches of them. Thin products wait and are multiplied as one, so a
@@ -42,8 +47,12 @@ class Saved {
   Saved(const Array& array)
       : array_(array), version_(array.defined() ? array.storage().version() : 0) {}
 
-  const Array& operator*() const {
+  void check() const {
     if (array_.defined() && array_.storage().version() != version_) changed();
+  }
+
+  const Array& operator*() const {
+    check();
     return array_;
   }
   const Array* operator->() const { return &**this; }

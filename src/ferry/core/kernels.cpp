@@ -1,5 +1,5 @@
-#include <ferry/core/error.h>
 #include <ferry/core/kernels.h>
+#include <ferry/core/map_batch.h>
 
 #include <algorithm>
 
@@ -7,10 +7,6 @@ namespace ferry::kernel {
 namespace {
 
 Backend& backend_of(const Array& array) { return array.device().backend(); }
-
-void count_transfer(Device device) {
-  if (!device.is_host()) ++device.backend().transfers;
-}
 
 /// [outer, middle, inner], where the middle is the axes [first, last).
 Shape folded(const Shape& shape, int first, int last) {
@@ -41,38 +37,18 @@ bool is_blas_matrix(const Array& m) {
   return dense_along(-1, -2) || dense_along(-2, -1);
 }
 
+std::optional<IdRange> joint_id_range(std::span<const Array> parts) {
+  std::optional<IdRange> joint = parts.front().storage().id_range;
+  for (const Array& part : parts) {
+    const auto& range = part.storage().id_range;
+    if (!range) return {};
+    joint = {std::min(joint->lowest, range->lowest), std::max(joint->highest, range->highest),
+             std::max(joint->highest_negative, range->highest_negative)};
+  }
+  return joint;
+}
+
 }  // namespace
-
-Array upload(const void* data, const Shape& shape, DType dtype, Device device) {
-  Array array = Array::empty(shape, dtype, device);
-  if (array.count() == 0) return array;
-  device.backend().upload(data, array);
-  count_transfer(device);
-  if (is_integer(dtype) && !device.is_host()) {
-    with_number(dtype, [&]<class T>() {
-      const auto [low, high] =
-          std::ranges::minmax(std::span(static_cast<const T*>(data), array.count()));
-      array.storage().id_range = IdRange{static_cast<Index>(low), static_cast<Index>(high)};
-    });
-  }
-  return array;
-}
-
-void download(const Array& array, void* data) {
-  if (array.count() == 0) return;
-  backend_of(array).download(contiguous(array), data);
-  count_transfer(array.device());
-}
-
-Array transfer(const Array& array, Device device) {
-  if (array.device() == device) return array;
-  if (array.device().is_host()) {
-    return upload(contiguous(array).host_data<void>(), array.shape(), array.dtype(), device);
-  }
-  const Array on_host = Array::empty(array.shape(), array.dtype(), Device::cpu());
-  download(array, on_host.host_data<void>());
-  return transfer(on_host, device);
-}
 
 void run(const Map& call) {
   const Array& output = *call.outputs.front();
@@ -105,6 +81,7 @@ Array cast(const Array& array, DType dtype) {
   if (array.dtype() == dtype) return array;
   Array result = Array::empty(array.shape(), dtype, array.device());
   copy_into(result, array);
+  if (dtype == DType::int64) result.storage().id_range = array.storage().id_range;
   return result;
 }
 
@@ -125,11 +102,17 @@ Array cat(std::span<const Array> parts, int axis) {
   Index total = 0;
   for (const Array& part : parts) total += part.size(axis);
   Array result = parts.front().empty_like(parts.front().shape().with(axis, total));
+  // Collecting the copies only pays where it saves launches.
+  std::optional<MapBatch> batch;
+  if (parts.size() > 2 && !result.device().is_host()) batch.emplace();
   Index start = 0;
   for (const Array& part : parts) {
-    copy_into(result.narrow(axis, start, part.size(axis)), part);
+    const Array place = result.narrow(axis, start, part.size(axis));
+    batch ? batch->add<formula::Copy>({&place}, part) : copy_into(place, part);
     start += part.size(axis);
   }
+  if (batch) batch->run();
+  result.storage().id_range = joint_id_range(parts);
   return result;
 }
 

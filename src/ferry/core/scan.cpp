@@ -32,61 +32,73 @@ struct Step {
 }  // namespace
 
 void Backend::scan_forward(const Scan& scan) {
-  const bool saves = scan.previous.defined();
+  const Array weight = scan.weight.transposed();
   for (Index order = 0; order < scan.steps(); ++order) {
     const Step step{scan, scan.step_at(order)};
-    const Array h = step.running(scan.h);
-    const Array gates = step.rows(scan.gates);
-    if (saves) copy_into(step.rows(scan.previous), h);
-
     if (scan.cell == Cell::gru) {
-      const Array product = kernel::matmul(h, scan.weight.transposed(), &scan.bias);
-      const auto [r, z, n] = step.blocks<3>(gates);
-      const auto [hr, hz, hn] = step.blocks<3>(product);
-      if (saves) copy_into(step.rows(scan.extra), hn);
-      map_into<formula::GruCell>({&r, &z, &n, &h}, r, z, n, hr, hz, hn, h);
+      gemm({step.running(scan.h), weight, step.running(scan.product), &scan.bias});
     } else if (order > 0 || !scan.from_zero) {
-      kernel::gemm({.a = h, .b = scan.weight.transposed(), .c = gates, .accumulate = true});
+      gemm(
+          {.a = step.running(scan.h), .b = weight, .c = step.rows(scan.gates), .accumulate = true});
     }
-    if (scan.cell == Cell::lstm) {
-      const Array c = step.running(scan.c);
-      const auto [i, f, g, o] = step.blocks<4>(gates);
-      if (saves) copy_into(step.rows(scan.extra), c);
-      map_into<formula::LstmCell>({&i, &f, &g, &o, &c, &h}, i, f, g, o, c);
-    } else if (scan.cell == Cell::rnn) {
-      map_into<formula::Tanh>({&gates}, gates);
-      copy_into(h, gates);
-    }
-    copy_into(step.rows(scan.output), h);
+    cell_forward(scan, step.t);
   }
 }
 
 void Backend::scan_backward(const Scan& scan, const ScanGradients& gradients) {
   for (Index order = scan.steps() - 1; order >= 0; --order) {
     const Step step{scan, scan.step_at(order)};
-    const Array dh = step.running(gradients.h);
-    const Array gates = step.rows(scan.gates);
-    const Array product = step.rows(gradients.product);
-    map_into<formula::Add>({&dh}, dh, step.rows(gradients.output));
+    cell_backward(scan, gradients, step.t);
+    if (order == 0 && !gradients.needs_initial_h) break;
+    gemm({.a = step.rows(gradients.product),
+          .b = scan.weight,
+          .c = step.running(gradients.h),
+          .accumulate = scan.cell == Cell::gru});
+  }
+}
 
-    if (scan.cell == Cell::lstm) {
-      const Array dc = step.running(gradients.c);
-      const auto [i, f, g, o] = step.blocks<4>(gates);
-      map_into<formula::LstmCellGradient>({&i, &f, &g, &o, &dc}, dh, dc, i, f, g, o,
-                                          step.rows(scan.extra));
-    } else if (scan.cell == Cell::gru) {
-      const auto [r, z, n] = step.blocks<3>(gates);
-      const auto [hr, hz, hn] = step.blocks<3>(product);
-      map_into<formula::GruCellGradient>({&r, &z, &n, &hn, &dh}, dh, r, z, n, step.rows(scan.extra),
-                                         step.rows(scan.previous));
-      copy_into(hr, r);
-      copy_into(hz, z);
-    } else {
-      map_into<formula::Chain<formula::Tanh>>({&gates}, dh, gates);
-    }
-    if (order > 0 || gradients.needs_initial_h) {
-      kernel::gemm({.a = product, .b = scan.weight, .c = dh, .accumulate = scan.cell == Cell::gru});
-    }
+void Backend::cell_forward(const Scan& scan, Index t) {
+  const Step step{scan, t};
+  const bool saves = scan.previous.defined();
+  const Array h = step.running(scan.h);
+  const Array gates = step.rows(scan.gates);
+  if (saves) copy_into(step.rows(scan.previous), h);
+  if (scan.cell == Cell::lstm) {
+    const Array c = step.running(scan.c);
+    const auto [i, f, g, o] = step.blocks<4>(gates);
+    if (saves) copy_into(step.rows(scan.extra), c);
+    map_into<formula::LstmCell>({&i, &f, &g, &o, &c, &h}, i, f, g, o, c);
+  } else if (scan.cell == Cell::gru) {
+    const auto [r, z, n] = step.blocks<3>(gates);
+    const auto [hr, hz, hn] = step.blocks<3>(step.running(scan.product));
+    if (saves) copy_into(step.rows(scan.extra), hn);
+    map_into<formula::GruCell>({&r, &z, &n, &h}, r, z, n, hr, hz, hn, h);
+  } else {
+    map_into<formula::Tanh>({&gates}, gates);
+    copy_into(h, gates);
+  }
+  copy_into(step.rows(scan.output), h);
+}
+
+void Backend::cell_backward(const Scan& scan, const ScanGradients& gradients, Index t) {
+  const Step step{scan, t};
+  const Array dh = step.running(gradients.h);
+  const Array gates = step.rows(scan.gates);
+  map_into<formula::Add>({&dh}, dh, step.rows(gradients.output));
+  if (scan.cell == Cell::lstm) {
+    const Array dc = step.running(gradients.c);
+    const auto [i, f, g, o] = step.blocks<4>(gates);
+    map_into<formula::LstmCellGradient>({&i, &f, &g, &o, &dc}, dh, dc, i, f, g, o,
+                                        step.rows(scan.extra));
+  } else if (scan.cell == Cell::gru) {
+    const auto [r, z, n] = step.blocks<3>(gates);
+    const auto [hr, hz, hn] = step.blocks<3>(step.rows(gradients.product));
+    map_into<formula::GruCellGradient>({&r, &z, &n, &hn, &dh}, dh, r, z, n, step.rows(scan.extra),
+                                       step.rows(scan.previous));
+    copy_into(hr, r);
+    copy_into(hz, z);
+  } else {
+    map_into<formula::Chain<formula::Tanh>>({&gates}, dh, gates);
   }
 }
 

@@ -23,8 +23,9 @@ struct Scan {
   /// [rows, gates * hidden]. Forward turns the input product into the activations, and backward
   /// turns those into the input product's gradient.
   Array gates;
-  Array h, c;    ///< [batch, hidden], from the initial state to the final one; c is the LSTM's
-  Array output;  ///< [rows, hidden]
+  Array h, c;     ///< [batch, hidden], from the initial state to the final one; c is the LSTM's
+  Array output;   ///< [rows, hidden]
+  Array product;  ///< GRU only: room for one step's recurrent product, [batch, gates * hidden]
 
   // [rows, hidden], for backward. Undefined when there will be none.
   Array previous;  ///< h before each step

@@ -21,6 +21,8 @@ struct Block {
 struct IdRange {
   Index lowest;
   Index highest;
+  /// A bound on the negative ones, which tells whether they are all one "ignore" mark such as -100.
+  Index highest_negative = -1;
 };
 
 /// One allocation, shared by all the arrays that view it.

@@ -25,6 +25,17 @@ void check_padding(std::string_view layer, const Tensor& padding, Index batch, I
   }
 }
 
+/// For batch-major queries that have been projected.
+Attended additive_attention(const Linear& score, const Tensor& queries,
+                            const Attention::Memory& memory) {
+  Tensor scores = squeeze(score(tanh(unsqueeze(queries, 2) + unsqueeze(memory.keys, 1))), -1);
+  if (memory.padding.defined()) {
+    scores = masked_fill(scores, unsqueeze(memory.padding, 1), -INFINITY);
+  }
+  const Tensor weights = softmax(scores);
+  return {matmul(weights, memory.values), weights};
+}
+
 /// Scores [batch, heads, queries, keys] under a mask.
 Tensor masked(Tensor scores, const AttentionMask& mask) {
   const auto [causal, padding, extra] = copy_to(scores.device(), mask);
@@ -112,13 +123,10 @@ Attended Attention::forward(const Tensor& queries, const Memory& memory) const {
   };
 
   const Tensor q = batch_first(query ? (*query)(queries) : queries);
-  Tensor scores = score ? squeeze((*score)(tanh(unsqueeze(q, 2) + unsqueeze(memory.keys, 1))), -1)
-                        : matmul(q, transpose(memory.values));
-  if (memory.padding.defined())
-    scores = masked_fill(scores, unsqueeze(memory.padding, 1), -INFINITY);
-  const Tensor weights = softmax(scores);
-  const Tensor context = as_queries(matmul(weights, memory.values));
-  return {tanh(combine(cat({context, queries}, -1))), as_queries(weights)};
+  const auto [context, weights] =
+      score ? additive_attention(*score, q, memory)
+            : dot_attention(q, memory.values, memory.values, memory.padding);
+  return {tanh(combine(cat({as_queries(context), queries}, -1))), as_queries(weights)};
 }
 
 MultiHeadAttention::MultiHeadAttention(Index width, Index head_count,

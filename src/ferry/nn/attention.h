@@ -1,6 +1,7 @@
 #pragma once
 
 #include <ferry/nn/layers.h>
+#include <ferry/ops/attention.h>
 
 namespace ferry::nn {
 
@@ -9,12 +10,6 @@ enum class Score : std::uint8_t {
   dot,       ///< q . v
   general,   ///< (W q) . v
   additive,  ///< w . tanh(W q + U v)
-};
-
-struct Attended {
-  Tensor output;
-  Tensor weights;  ///< how much each query took from each source step; the source is the last axis
-  FERRY_MEMBERS(output, weights);
 };
 
 /// Luong's attention: tanh(combine [context, query]), where the context is the values' average

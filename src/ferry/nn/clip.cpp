@@ -4,7 +4,6 @@
 #include <ferry/ops/elementwise.h>
 
 #include <cmath>
-#include <numeric>
 
 namespace ferry::nn {
 namespace {
@@ -15,21 +14,22 @@ void check_limit(std::string_view op, double limit) {
 
 /// Squares and adds in at least the given precision.
 double sum_of_squares(const std::vector<Tensor>& parameters, DType precision) {
-  std::vector<std::vector<Array>> by_device;
+  std::vector<std::vector<Array>> groups;  // each of one device and dtype
   for (const Tensor& parameter : parameters) {
     const Tensor gradient = parameter.grad();
-    if (!gradient.defined()) continue;
-    auto sums = std::ranges::find(by_device, gradient.device(),
-                                  [](const auto& list) { return list.front().device(); });
-    if (sums == by_device.end()) sums = by_device.emplace(sums);
-    const Array values = kernel::cast(gradient.array(), promote(gradient.dtype(), precision));
-    const Array total = kernel::reduce(Reduction::sum_of_squares, values, 0, values.rank());
-    sums->push_back(kernel::cast(total.view({1}), DType::float64));
+    if (!gradient.defined() || gradient.count() == 0) continue;
+    const DType dtype = promote(gradient.dtype(), precision);
+    auto group = std::ranges::find_if(groups, [&](const auto& arrays) {
+      return arrays.front().device() == gradient.device() && arrays.front().dtype() == dtype;
+    });
+    if (group == groups.end()) group = groups.emplace(group);
+    group->push_back(kernel::contiguous(kernel::cast(gradient.array(), dtype)));
   }
   double total = 0;
-  for (const auto& sums : by_device) {
-    const auto values = Tensor(kernel::cat(sums, 0)).to_vector<double>();
-    total = std::accumulate(values.begin(), values.end(), total);
+  for (const auto& group : groups) {
+    const Array sum = Array::empty({}, DType::float64, group.front().device());
+    sum.device().backend().sum_of_squares(group, sum);
+    total += Tensor(sum).item();
   }
   return total;
 }

@@ -1,4 +1,4 @@
-#include <ferry/core/kernels.h>
+#include <ferry/core/map_batch.h>
 #include <ferry/nn/clip.h>
 #include <ferry/nn/optimizer.h>
 #include <ferry/ops/check.h>
@@ -36,7 +36,7 @@ Rule adam(const BasicAdamOptions<Decoupled>& o) {
     const double correction2 = std::sqrt(1 - std::pow(o.beta2, step));
     const Array& m = u.state[0].array();
     const Array& v = u.state[1].array();
-    kernel::map_into<formula::AdamUpdate>(
+    u.batch.add<formula::AdamUpdate>(
         {&u.weight, &m, &v}, u.weight, u.gradient, m, v, u.clip, Decoupled ? 0 : o.weight_decay,
         Decoupled ? 1 - u.lr * o.weight_decay : 1, u.lr * correction2 / correction1, 1 - o.beta1,
         1 - o.beta2, o.eps * correction2);
@@ -50,15 +50,14 @@ Rule Rule::of(const SGDOptions& options) {
   if (options.momentum == 0) {
     if (options.nesterov) fail("optimizer: nesterov needs a momentum above 0");
     return rule_with(options, {}, [o = options](const Update& u) {
-      kernel::map_into<formula::SgdUpdate>({&u.weight}, u.weight, u.gradient, u.clip,
-                                           o.weight_decay, u.lr);
+      u.batch.add<formula::SgdUpdate>({&u.weight}, u.weight, u.gradient, u.clip, o.weight_decay,
+                                      u.lr);
     });
   }
   return rule_with(options, {"momentum_buffer"}, [o = options](const Update& u) {
     const Array& velocity = u.state[0].array();
-    kernel::map_into<formula::MomentumUpdate>({&u.weight, &velocity}, u.weight, u.gradient,
-                                              velocity, u.clip, o.weight_decay, u.lr, o.momentum,
-                                              o.nesterov);
+    u.batch.add<formula::MomentumUpdate>({&u.weight, &velocity}, u.weight, u.gradient, velocity,
+                                         u.clip, o.weight_decay, u.lr, o.momentum, o.nesterov);
   });
 }
 
@@ -72,9 +71,9 @@ Rule Rule::of(const RMSpropOptions& options) {
   return rule_with(options, {"square_avg", "momentum_buffer"}, [o = options](const Update& u) {
     const Array& v = u.state[0].array();
     const Array& velocity = u.state[1].array();
-    kernel::map_into<formula::RmsPropUpdate>({&u.weight, &v, &velocity}, u.weight, u.gradient, v,
-                                             velocity, u.clip, o.weight_decay, u.lr, 1 - o.alpha,
-                                             o.momentum, o.eps);
+    u.batch.add<formula::RmsPropUpdate>({&u.weight, &v, &velocity}, u.weight, u.gradient, v,
+                                        velocity, u.clip, o.weight_decay, u.lr, 1 - o.alpha,
+                                        o.momentum, o.eps);
   });
 }
 
@@ -118,12 +117,14 @@ StepResult Optimizer::step() {
 
   if (std::isfinite(norm)) {
     const double clip = rule_.clip_norm > 0 ? clip_factor(norm, rule_.clip_norm) : 1;
+    kernel::MapBatch batch;
     for (Slot* slot : active) {
       const Array& weight = slot->parameter.array();
       weight.storage().mark_changed();
-      rule_.apply(
-          {weight, slot->parameter.grad().array(), slot->state, ++slot->updates.value, rate, clip});
+      rule_.apply({weight, slot->parameter.grad().array(), slot->state, ++slot->updates.value, rate,
+                   clip, batch});
     }
+    batch.run();
   }
   clear_grad();
   ++steps_.value;

@@ -5,6 +5,10 @@
 #include <ferry/nn/module.h>
 #include <ferry/nn/schedule.h>
 
+namespace ferry::kernel {
+class MapBatch;
+}
+
 namespace ferry::nn {
 
 struct SGDOptions {
@@ -48,7 +52,8 @@ struct Rule {
     std::span<const Tensor> state;  ///< one tensor like the weight for each of `state_names`
     Index step;                     ///< 1 for this parameter's first update
     double lr;
-    double clip;  ///< to multiply the gradient by
+    double clip;              ///< to multiply the gradient by
+    kernel::MapBatch& batch;  ///< runs once all parameters have had their turn
   };
 
   static Rule of(const SGDOptions& options);

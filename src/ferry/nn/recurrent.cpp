@@ -1,6 +1,5 @@
 #include <ferry/nn/init.h>
 #include <ferry/nn/recurrent.h>
-#include <ferry/ops/shape.h>
 
 namespace ferry::nn {
 namespace {
@@ -82,27 +81,17 @@ RecurrentResult Recurrent::run(Tensor rows, const Packing& packing,
     }
     return packing.sort(copy_to(rows.device(), part));
   };
-  const Tensor h = prepared(initial.h);
-  const Tensor c = prepared(initial.c);
+  const RecurrentState sorted{prepared(initial.h), prepared(initial.c)};
 
-  std::vector<Tensor> final_h;
-  std::vector<Tensor> final_c;
-  const auto run_direction = [&](Index i) {
-    const Weights& w = weights_[i];
-    auto [output, state] =
-        recurrent(cell_, rows, packing, {w.weight_ih, w.weight_hh, w.bias_ih, w.bias_hh},
-                  {h.defined() ? h[i] : h, c.defined() ? c[i] : c}, i % directions_ == 1);
-    final_h.push_back(std::move(state.h));
-    if (state.c.defined()) final_c.push_back(std::move(state.c));
-    return output;
-  };
-  for (Index i = 0; i < std::ssize(weights_); i += directions_) {
-    if (i > 0) rows = dropout_(rows);
-    rows = directions_ == 1 ? run_direction(i) : cat({run_direction(i), run_direction(i + 1)}, 1);
-  }
-  return {std::move(rows),
-          {packing.unsort(stack(final_h)),
-           final_c.empty() ? Tensor() : packing.unsort(stack(final_c))}};
+  std::vector<CellWeights> cells;
+  cells.reserve(weights_.size());
+  for (const Weights& w : weights_)
+    cells.push_back({w.weight_ih, w.weight_hh, w.bias_ih, w.bias_hh});
+  auto [output, state] = recurrent_stack(
+      cell_, std::move(rows), packing, cells,
+      {.bidirectional = directions_ == 2, .dropout = dropout_.mode.training ? dropout_.p : 0},
+      sorted);
+  return {std::move(output), {packing.unsort(state.h), packing.unsort(state.c)}};
 }
 
 }  // namespace ferry::nn

@@ -87,9 +87,10 @@ Tensor checked_ids(std::string_view op, const Tensor& ids, Index count,
                    std::optional<Index> ignored) {
   if (!is_integer(ids.dtype())) fail(op, ": ids must be integers, not ", ids.dtype());
   const auto& known = ids.array().storage().id_range;
-  if (!known || known->lowest < 0 || known->highest >= count) {
-    check_each(op, ids.array(), count, ignored);
-  }
+  const bool known_to_fit =
+      known && known->highest < count &&
+      (known->lowest >= 0 || (known->lowest == ignored && known->highest_negative == ignored));
+  if (!known_to_fit) check_each(op, ids.array(), count, ignored);
   if (!ignored) return ids;
   Tensor safe = masked_fill(ids, ids == *ignored, 0);
   safe.array().storage().id_range = IdRange{0, std::max<Index>(0, count - 1)};

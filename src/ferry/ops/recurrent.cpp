@@ -8,26 +8,9 @@
 namespace ferry {
 namespace {
 
-void check_arguments(Cell cell, const Tensor& rows, const Packing& packing,
-                     const CellWeights& weights, const RecurrentState& initial) {
-  const auto check = [&rows](std::string_view name, const Tensor& x, const Shape& shape) {
-    check_alike("recurrent", "the input", rows, name, x);
-    check_shape("recurrent", name, x, shape);
-  };
-  const Index hidden = weights.weight_hh.size(-1);
-  const Index gates = gate_count(cell) * hidden;
-  check("the input", rows, {packing.starts().back(), rows.size(-1)});
-  check("weight_ih", weights.weight_ih, {gates, rows.size(-1)});
-  check("weight_hh", weights.weight_hh, {gates, hidden});
-  if (weights.bias_ih.defined() || weights.bias_hh.defined()) {
-    check("bias_ih", weights.bias_ih, {gates});
-    check("bias_hh", weights.bias_hh, {gates});
-  }
-  if (initial.h.defined()) check("the state h", initial.h, {packing.batch(), hidden});
-  if (initial.c.defined()) {
-    if (cell != Cell::lstm) fail("recurrent: only an LSTM's state has c");
-    check("the state c", initial.c, {packing.batch(), hidden});
-  }
+void check(const Tensor& rows, std::string_view name, const Tensor& x, const Shape& shape) {
+  check_alike("recurrent", "the input", rows, name, x);
+  check_shape("recurrent", name, x, shape);
 }
 
 /// Memory for a scan to update: a copy of `given`, or zeros.
@@ -43,7 +26,7 @@ class ScanBackward {
 
   explicit ScanBackward(Scan scan)
       : scan_(std::move(scan)), weight_(scan_.weight), state_shape_(scan_.h.shape()) {
-    scan_.h = scan_.c = scan_.output = {};
+    scan_.h = scan_.c = scan_.output = scan_.product = {};
   }
 
   void operator()(const Flow& flow) {
@@ -58,10 +41,8 @@ class ScanBackward {
     }
 
     const Array& gates = scan.gates;
-    Gradient& doutput = flow.outputs[sequence_out];
     const ScanGradients gradients{
-        .output = doutput.defined() ? kernel::contiguous(doutput.value())
-                                    : kernel::zeros_like(gates, scan.previous.shape()),
+        .output = flow.outputs[sequence_out].dense_or_zeros(gates, scan.previous.shape()),
         .h = writable(flow.outputs[h_out], gates),
         .c = scan.cell == Cell::lstm ? writable(flow.outputs[c_out], gates) : Array(),
         .product = scan.cell == Cell::gru ? gates.empty_like(gates.shape()) : gates,
@@ -89,10 +70,35 @@ class ScanBackward {
 
 }  // namespace
 
+void check_cell(Cell cell, const Tensor& rows, const CellWeights& weights, Index inputs,
+                Index hidden) {
+  const Index gates = gate_count(cell) * hidden;
+  check(rows, "weight_ih", weights.weight_ih, {gates, inputs});
+  check(rows, "weight_hh", weights.weight_hh, {gates, hidden});
+  if (weights.bias_ih.defined() || weights.bias_hh.defined()) {
+    check(rows, "bias_ih", weights.bias_ih, {gates});
+    check(rows, "bias_hh", weights.bias_hh, {gates});
+  }
+}
+
+void check_batch(Cell cell, const Tensor& rows, const Packing& packing,
+                 const RecurrentState& initial, const Shape& state_shape) {
+  check_floating("recurrent", "the input", rows);
+  check_shape("recurrent", "the input", rows, {packing.starts().back(), rows.size(-1)});
+  if (initial.h.defined()) check(rows, "the state h", initial.h, state_shape);
+  if (initial.c.defined()) {
+    if (cell != Cell::lstm) fail("recurrent: only an LSTM's state has c");
+    check(rows, "the state c", initial.c, state_shape);
+  }
+}
+
 RecurrentResult recurrent(Cell cell, const Tensor& rows, const Packing& packing,
                           const CellWeights& weights, const RecurrentState& initial, bool reverse) {
-  check_arguments(cell, rows, packing, weights, initial);
   const auto& [weight_ih, weight_hh, bias_ih, bias_hh] = weights;
+  const Index hidden = weight_hh.size(-1);
+  const Shape state_shape{packing.batch(), hidden};
+  check_cell(cell, rows, weights, rows.size(-1), hidden);
+  check_batch(cell, rows, packing, initial, state_shape);
 
   // The GRU's reset gate multiplies its recurrent bias; other cells can add both biases up front.
   const bool gru = cell == Cell::gru;
@@ -101,8 +107,7 @@ RecurrentResult recurrent(Cell cell, const Tensor& rows, const Packing& packing,
       linear(rows, weight_ih, gru || !bias_ih.defined() ? bias_ih : bias_ih + bias_hh);
 
   const Array& model = gates.array();
-  const Shape state_shape{packing.batch(), weight_hh.size(1)};
-  const Shape output_shape{rows.size(0), weight_hh.size(1)};
+  const Shape output_shape{rows.size(0), hidden};
   const bool training = needs_graph(gates, weight_hh, inner_bias, initial.h, initial.c);
   Scan scan{.cell = cell,
             .starts = packing.starts(),
@@ -116,6 +121,7 @@ RecurrentResult recurrent(Cell cell, const Tensor& rows, const Packing& packing,
             .h = running_state(initial.h, model, state_shape),
             .c = cell == Cell::lstm ? running_state(initial.c, model, state_shape) : Array(),
             .output = model.empty_like(output_shape),
+            .product = gru ? model.empty_like({packing.batch(), model.size(1)}) : Array(),
             .previous = training ? model.empty_like(output_shape) : Array(),
             .extra = training && cell != Cell::rnn ? model.empty_like(output_shape) : Array()};
   if (model.count() > 0) model.device().backend().scan_forward(scan);

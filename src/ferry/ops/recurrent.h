@@ -29,9 +29,27 @@ struct CellWeights {
 };
 
 /// One layer in one direction over packed `rows` [rows, inputs], from a state [batch, hidden] in
-/// the packing's order. `nn::LSTM` and its relatives are the convenient way to call it.
+/// the packing's order.
 RecurrentResult recurrent(Cell cell, const Tensor& rows, const Packing& packing,
                           const CellWeights& weights, const RecurrentState& initial = {},
                           bool reverse = false);
+
+struct StackOptions {
+  bool bidirectional = false;
+  double dropout = 0;  ///< between layers
+};
+
+/// Layers on top of each other: `cells` has each layer's directions, forward first, and a state is
+/// [cells, batch, hidden]. `nn::LSTM` and its relatives are the convenient way to call it.
+RecurrentResult recurrent_stack(Cell cell, Tensor rows, const Packing& packing,
+                                std::span<const CellWeights> cells,
+                                const StackOptions& options = {},
+                                const RecurrentState& initial = {});
+
+// The checks that the two share.
+void check_cell(Cell cell, const Tensor& rows, const CellWeights& weights, Index inputs,
+                Index hidden);
+void check_batch(Cell cell, const Tensor& rows, const Packing& packing,
+                 const RecurrentState& initial, const Shape& state_shape);
 
 }  // namespace ferry

@@ -55,18 +55,24 @@ Tensor surprisal(const Tensor& logits, const Tensor& ids) {
   check_same_device("surprisal", "the logit tensor", logits, "the id tensor", ids);
   const int last = resolve_axis("surprisal", -1, logits.shape());
   check_shape("surprisal", "the ids", ids, logits.shape().without(last));
-  const Array column = checked_ids("surprisal", ids, logits.size(last)).array().unsqueeze(last);
-  const Array x = kernel::contiguous(logits.array());
-  const Array normalizer = kernel::softmax(Softmax::log_normalizer, x);
-  const Array y = map<formula::Subtract>(normalizer, kernel::gather(x, last, column));
-  return record(
-      y.view(ids.shape()), std::tie(logits),
-      [last, x = Saved(x), normalizer, column = Saved(column)](const Array& dy, Gradient* dlogits) {
-        const Array scale = dy.unsqueeze(last);
-        Array dx = map<formula::ScaledSoftmax>(*x, normalizer, scale);
-        kernel::scatter_add(dx, last, *column, map<formula::Multiply>(scale, -1));
-        *dlogits += std::move(dx);
-      });
+  checked_ids("surprisal", ids, logits.size(last));
+  const Array rows = kernel::as_rows(kernel::contiguous(logits.array()));
+  const Shape column{rows.size(0), 1};
+  const Surprisal call{rows,
+                       kernel::contiguous(kernel::cast(ids.array(), DType::int64)).view(column),
+                       rows.empty_like(column)};
+  const Array y = rows.empty_like(column);
+  if (y.count() > 0) y.device().backend().surprisal(call, y);
+  return record(y.view(ids.shape()), std::tie(logits),
+                [shape = logits.shape(), rows = Saved(rows), ids = Saved(call.ids),
+                 normalizer = call.normalizer](const Array& dy, Gradient* dlogits) {
+                  const Array dx = dy.empty_like(rows->shape());
+                  if (dx.count() > 0) {
+                    dy.device().backend().surprisal_backward(
+                        {*rows, *ids, normalizer}, kernel::contiguous(dy).view(ids->shape()), dx);
+                  }
+                  *dlogits += dx.view(shape);
+                });
 }
 
 }  // namespace ferry

@@ -1,7 +1,7 @@
 #include <ferry/backends/cpu/backend.h>
 #include <ferry/backends/cpu/packet.h>
 #include <ferry/backends/cpu/parallel.h>
-#include <ferry/backends/elements.h>
+#include <ferry/backends/rules.h>
 
 #include <vector>
 
@@ -19,15 +19,27 @@ bool any_above(const T* x, T threshold) {
   return found != 0;
 }
 
+/// Puts `value` in its place among the first `size` of a ranked list, pushing the rest down into
+/// one more slot.
+template <class T>
+void insert_ranked(T* values, Index* positions, Index size, T value, Index position) {
+  for (; size > 0 && outranks(value, values[size - 1]); --size) {
+    values[size] = values[size - 1];
+    positions[size] = positions[size - 1];
+  }
+  values[size] = value;
+  positions[size] = position;
+}
+
 template <class T>
 void rank_by_insertion(const T* x, Index n, Index k, T* values, Index* positions) {
   constexpr int block = 32;
-  for (Index j = 0; j < k; ++j) element::insert_ranked(values, positions, j, x[j], j);
+  for (Index j = 0; j < k; ++j) insert_ranked(values, positions, j, x[j], j);
   for (Index start = k; start < n; start += block) {
     // Once the list has filled with good values, nearly every block is skipped.
     if (start + block <= n && !any_above<T, block>(x + start, values[k - 1])) continue;
     for (Index j = start; j < std::min(n, start + block); ++j) {
-      if (outranks(x[j], values[k - 1])) element::insert_ranked(values, positions, k - 1, x[j], j);
+      if (outranks(x[j], values[k - 1])) insert_ranked(values, positions, k - 1, x[j], j);
     }
   }
 }

@@ -23,7 +23,7 @@ struct Run {
 template <class F, class T>
 [[gnu::flatten]] void apply(const Run<T>& run) {
   constexpr int inputs = formula::input_count<F>;
-  constexpr int outputs = sizeof(formula::evaluate<F>(std::declval<T (*)(int)>())) / sizeof(T);
+  constexpr int outputs = formula::output_count<F>;
   static_assert(inputs + outputs <= most_streams);
   // Copies, which the stores below cannot be suspected of changing.
   T* data[outputs + inputs];

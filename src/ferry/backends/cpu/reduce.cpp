@@ -1,7 +1,7 @@
 #include <ferry/backends/cpu/backend.h>
 #include <ferry/backends/cpu/packet.h>
 #include <ferry/backends/cpu/parallel.h>
-#include <ferry/backends/elements.h>
+#include <ferry/backends/launched/elements.h>
 
 namespace ferry::cpu {
 namespace {

@@ -1,6 +1,7 @@
 // The smallest complete back end, and so the example to follow: only the required entries.
-#include <ferry/backends/elements.h>
 #include <ferry/backends/factories.h>
+#include <ferry/backends/launched/backend.h>
+#include <ferry/backends/launched/host_launcher.h>
 #include <ferry/backends/sim/memory.h>
 
 #include <cstring>
@@ -8,35 +9,29 @@
 namespace ferry::sim {
 namespace {
 
-template <class T>
-T* data(const Array& array) {
-  return reinterpret_cast<T*>(resolve(array));
-}
+struct Launcher : HostLauncher {
+  static std::byte* address(const Array& array) { return resolve(array); }
 
-// Last item first, so that a body which relies on the order of items is found out.
-template <class Body>
-void launch(Index items, const Body& body) {
-  while (items > 0) body(--items);
-}
-
-template <class T>
-constexpr auto map_kernels = formula::All::table([]<class F>() -> void (*)(const MapPlan&) {
-  if constexpr (formula::DefinedOn<F, T>) {
-    return [](const MapPlan& plan) { launch(plan.count, element::Map<F, T>{plan}); };
-  } else {
-    return nullptr;
+  static Array sort(const Array& keys, const Array& positions, int bits) {
+    Array order = positions.empty_like(positions.shape());
+    sorter(address, keys, positions, order, bits)();
+    return order;
   }
-});
+};
 
+/// A function from (batch, row, column) to that element of a matrix or a batch of them.
 template <class T>
-element::Matrices<T> matrices(const Array& array) {
-  return {data<T>(array), array.rank() == 3 ? array.stride(0) : 0, array.stride(-2),
-          array.stride(-1)};
+auto matrices(const Array& array) {
+  return [first = reinterpret_cast<T*>(resolve(array)),
+          apart = array.rank() == 3 ? array.stride(0) : 0, down = array.stride(-2),
+          across = array.stride(-1)](Index batch, Index row, Index column) -> T& {
+    return first[batch * apart + row * down + column * across];
+  };
 }
 
-class SimBackend final : public Backend {
+class SimBackend final : public LaunchedBackend<Launcher> {
  public:
-  SimBackend() : Backend(/*is_host=*/false) {}
+  SimBackend() : LaunchedBackend({}) {}
 
   std::string name() const override { return "sim"; }
   std::string description() const override {
@@ -52,65 +47,25 @@ class SimBackend final : public Backend {
     std::memcpy(to, resolve(from), from.bytes());
   }
 
-  void map(const Map& call) override {
-    const MapPlan plan(call, resolve);
-    with_number(call.compute, [&]<class T>() { map_kernels<T>[call.formula](plan); });
-  }
-
   void gemm(const Gemm& call) override {
     with_floating(call.c.dtype(), [&]<class T>() {
-      launch(call.c.count(),
-             element::Gemm<T>{matrices<T>(call.a), matrices<T>(call.b), matrices<T>(call.c),
-                              call.bias ? data<T>(*call.bias) : nullptr, call.accumulate,
-                              call.c.size(-2), call.c.size(-1), call.a.size(-1)});
+      const auto a = matrices<T>(call.a);
+      const auto b = matrices<T>(call.b);
+      const auto c = matrices<T>(call.c);
+      const T* bias = call.bias ? data<T>(*call.bias) : nullptr;
+      const Index rows = call.c.size(-2);
+      const Index columns = call.c.size(-1);
+      const Index depth = call.a.size(-1);
+      Launcher::each(call.c.count(), [&](Index item) {
+        const Index column = item % columns;
+        const Index row = item / columns % rows;
+        const Index batch = item / columns / rows;
+        T sum = 0;
+        for (Index k = 0; k < depth; ++k) sum += a(batch, row, k) * b(batch, k, column);
+        T& out = c(batch, row, column);
+        out = sum + (call.accumulate ? out : bias ? bias[column] : 0);
+      });
     });
-  }
-
-  void reduce(Reduction kind, const Array& in, const Array& out) override {
-    with_reduction(in.dtype(), kind, [&]<class T, Reduction Kind>() {
-      launch(out.count(),
-             element::Reduce<T, Kind>{data<T>(in), data<T>(out), in.size(1), in.size(2)});
-    });
-  }
-
-  void prefix_sum(const Array& in, const Array& out) override {
-    with_number(in.dtype(), [&]<class T>() {
-      launch(in.size(0) * in.size(2),
-             element::PrefixSum<T>{data<T>(in), data<T>(out), in.size(1), in.size(2)});
-    });
-  }
-
-  void gather(const Array& source, const Array& ids, const Array& out) override {
-    with_element(source.dtype(), [&]<class T>() {
-      launch(out.count(), element::Gather<T>{data<T>(source), IdGrid(ids, data<Index>(ids)),
-                                             data<T>(out), source.size(1)});
-    });
-  }
-
-  void scatter_add(const Array& target, const Array& ids, const Array& values) override {
-    with_number(target.dtype(), [&]<class T>() {
-      launch(ids.size(0) * ids.size(2),
-             element::ScatterAdd<T>{data<T>(target), IdGrid(ids, data<Index>(ids)), data<T>(values),
-                                    target.size(1)});
-    });
-  }
-
-  void softmax(Softmax kind, const Array& in, const Array& out) override {
-    with_floating(in.dtype(), [&]<class T>() {
-      launch(in.size(0), element::SoftmaxRow<T>{kind, data<T>(in), data<T>(out), in.size(1)});
-    });
-  }
-
-  void top_k(const Array& in, const Array& values, const Array& positions) override {
-    with_number(in.dtype(), [&]<class T>() {
-      launch(in.size(0), element::TopK<T>{data<T>(in), data<T>(values), data<Index>(positions),
-                                          in.size(1), values.size(1)});
-    });
-  }
-
-  void uniform(std::uint64_t key, const Array& out) override {
-    with_floating(out.dtype(),
-                  [&]<class T>() { launch(out.count(), element::Uniform<T>{key, data<T>(out)}); });
   }
 };
 

@@ -1,0 +1,68 @@
+// The arguments of the back ends' optional entries. Every array in them is contiguous.
+#pragma once
+
+#include <ferry/core/array.h>
+#include <ferry/core/cell.h>
+
+#include <vector>
+
+namespace ferry {
+
+/// softmax(queries keys') values, for each sequence of a batch.
+struct Attend {
+  Array queries;  ///< [batch, steps, width]
+  Array keys;     ///< [batch, source, width]
+  Array values;   ///< [batch, source, value width]
+  Array padding;  ///< bool [batch, source], true to hide; may be undefined
+  Array weights;  ///< result: [batch, steps, source]
+  Array context;  ///< result: [batch, steps, value width]
+};
+
+/// Those of the keys and values are plain products with these, which the op adds up over all steps.
+struct AttendGradients {
+  Array context;
+  Array weights;  ///< may be undefined
+  Array scores;   ///< result
+  Array queries;  ///< result
+};
+
+/// -log softmax(logits)[id] for each row.
+struct Surprisal {
+  Array logits;      ///< [rows, classes]
+  Array ids;         ///< int64 [rows, 1], in range
+  Array normalizer;  ///< result: log(sum(exp(logits))), [rows, 1]
+};
+
+/// Recurrent layers over whole packed sequences, input products included, in one call to a vendor's
+/// library. There is no dropout between them.
+struct Stack {
+  Cell cell = Cell::lstm;
+  Index directions = 1;
+  std::vector<Index> starts;  ///< as in Scan
+  bool training = false;
+
+  Array input;  ///< [rows, inputs]
+  /// weight_ih, weight_hh, bias_ih and bias_hh for each layer and direction. Biases may be
+  /// undefined.
+  std::vector<Array> weights;
+  Array initial_h, initial_c;  ///< [layers * directions, batch, hidden]; undefined for zeros
+
+  // The back end fills these in.
+  Array output{};  ///< [rows, directions * hidden]
+  Array final_h{}, final_c{};
+  bool tf32 = false;          ///< so that backward computes as forward did
+  std::vector<Array> kept{};  ///< for backward, which may overwrite them
+
+  static constexpr Index arrays_per_cell = 4;
+};
+
+struct StackGradients {
+  Array output;
+  Array final_h, final_c;  ///< undefined for zeros
+
+  // The back end allocates these.
+  Array input{}, initial_h{}, initial_c{};
+  std::vector<Array> weights{};
+};
+
+}  // namespace ferry
