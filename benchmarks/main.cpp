@@ -48,6 +48,7 @@ int run(int argc, char** argv) {
   std::string device = "cpu";
   int thread_count = threads();
   double seconds = 4;
+  bool tf32 = false;
   Setup setup;
 
   CLI::App app("Times one workload. Without data files, it generates data of the same shape.");
@@ -57,6 +58,7 @@ int run(int argc, char** argv) {
       ->check(CLI::IsMember(std::vector(names.begin(), names.end())));
   app.add_option("--threads", thread_count)->check(CLI::Range(1, 1024))->capture_default_str();
   app.add_option("--device", device)->capture_default_str();
+  app.add_flag("--tf32", tf32, "Let a GPU multiply with less precision");
   app.add_option("--seconds", seconds)->check(CLI::Range(0.0, 86400.0))->capture_default_str();
   app.add_option("--text", setup.text, "For the char workloads");
   auto* source = app.add_option("--source", setup.source, "For luong and translate");
@@ -78,6 +80,7 @@ int run(int argc, char** argv) {
 
   set_threads(thread_count);
   setup.device = Device::parse(device);
+  setup.device.allow_tf32(tf32);
   measure(name, setup, seconds);
   return 0;
 }

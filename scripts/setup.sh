@@ -2,6 +2,8 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
+libraries=(libeigen3-dev nlohmann-json3-dev libcli11-dev libfmt-dev libutf8proc-dev doctest-dev)
+
 # Installs those of the named Debian or Ubuntu packages that are missing.
 install_missing() {
   if ! command -v apt-get >/dev/null; then
@@ -23,8 +25,7 @@ install_missing() {
 
 # Configures build/ with any given CMake options.
 configure() {
-  install_missing g++ cmake ninja-build pkg-config libeigen3-dev nlohmann-json3-dev libcli11-dev \
-    libfmt-dev libutf8proc-dev doctest-dev
+  install_missing g++ cmake ninja-build "${libraries[@]}"
   CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja} cmake -S . -B build --log-level=WARNING "$@" >&2
 }
 

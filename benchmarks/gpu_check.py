@@ -1,0 +1,224 @@
+"""Builds, tests and times the CUDA back end, and ends with a table. No failure stops the rest."""
+
+import argparse
+import contextlib
+import json
+import os
+import re
+import signal
+import statistics
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import generated_data
+
+ROOT = Path(__file__).resolve().parent.parent
+SUITES = ["cuda", "backends", "ops", "nn", "core", "models"]
+TRAINING = ["char-small", "char-large", "char-gru", "reverse", "luong", "vis-lstm", "custom-cell"]
+Command = list[str | Path]
+PEER: Command = [sys.executable, ROOT / "benchmarks/peers/peer.py"]
+
+
+@dataclass
+class Outcome:
+    name: str
+    passed: bool
+    summary: str
+    output: str = ""
+
+
+@dataclass
+class Check:
+    build: Path
+    logs: Path
+    deadline: float
+    rows: list[Outcome] = field(default_factory=list)
+
+    def program(self, name: str) -> Path:
+        return self.build / "bin" / name
+
+    def run(self, name: str, command: Command, seconds: float) -> Outcome:
+        """The summary is the last line of the output, all of which goes to the log."""
+        seconds = min(seconds, self.deadline - time.monotonic())
+        if seconds < 1:
+            return Outcome(name, False, "not run: out of time")
+        try:
+            process = subprocess.Popen(
+                command,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+                errors="replace",
+                start_new_session=True,
+                env=os.environ | {"FERRY_TEST_DEVICE": "cuda"},
+            )
+        except OSError as error:
+            return Outcome(name, False, f"not run: {error}")
+        try:
+            output = process.communicate(timeout=seconds)[0]
+        except subprocess.TimeoutExpired:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            output = process.communicate()[0] + f"\nstopped after {seconds:.0f} s"
+        with (self.logs / f"{name.split()[0]}.log").open("a") as log:
+            log.write(f"==== {name}: exit status {process.returncode}\n{output}\n")
+        last_line = output.strip().rpartition("\n")[2]
+        return Outcome(name, process.returncode == 0, last_line, output)
+
+    def report(self, outcome: Outcome) -> None:
+        self.rows.append(outcome)
+        print(row_text(outcome), file=sys.stderr, flush=True)
+
+
+def row_text(row: Outcome) -> str:
+    return f"{row.name:<32}{'ok' if row.passed else 'FAILED':<8}{row.summary[:160]}"
+
+
+def build(check: Check) -> None:
+    # The driver's list tells the one architecture that is worth compiling for.
+    query: Command = [
+        "nvidia-smi",
+        "--query-gpu=name,driver_version,compute_cap",
+        "--format=csv,noheader",
+        "--id=0",
+    ]
+    gpu = check.run("build the GPU", query, 20)
+    check.report(gpu)
+    options = ["-DFERRY_CUDA=ON", "-DFERRY_TESTS=ON", f"-DCMAKE_PREFIX_PATH={ROOT}/.deps/usr"]
+    if gpu.passed:
+        options.append(
+            "-DCMAKE_CUDA_ARCHITECTURES=" + gpu.summary.rpartition(" ")[2].replace(".", "")
+        )
+    check.report(
+        check.run(
+            "build configure", ["cmake", "-S", ROOT, "-B", check.build, "-GNinja", *options], 60
+        )
+    )
+    targets = [
+        "ferry_cli",
+        "ferry-bench",
+        "ferry-cudnn-probe",
+        *(f"test-{suite}" for suite in SUITES),
+    ]
+    check.report(
+        check.run("build compile", ["ninja", "-C", check.build, "-k0", "ferry_cuda", *targets], 600)
+    )
+
+
+def run_suites(check: Check, label: str, prefix: Command, seconds: float) -> None:
+    def run_suite(suite: str) -> Outcome:
+        outcome = check.run(f"{label} {suite}", [*prefix, check.program(f"test-{suite}")], seconds)
+        counts = re.findall(r"(?:test cases|ERROR SUMMARY):.*|stopped after.*", outcome.output)
+        outcome.summary = " ".join("; ".join(counts).split()) or outcome.summary
+        return outcome
+
+    with ThreadPoolExecutor(len(SUITES)) as pool:
+        for outcome in pool.map(run_suite, SUITES):
+            check.report(outcome)
+
+
+def rate(outcome: Outcome, key: str) -> float | None:
+    found = re.findall(rf'^{{.*"{key}".*}}$', outcome.output, re.MULTILINE)
+    return json.loads(found[-1])[key] if outcome.passed and found else None
+
+
+def compare(check: Check, name: str, ours: Command, theirs: Command, unit: str) -> float | None:
+    """Times ferry and then PyTorch, and returns the ratio."""
+    sides: dict[str, Command] = {
+        "ferry": [check.program("ferry-bench"), name, *ours],
+        "PyTorch": [*PEER, *theirs],
+    }
+    rates, parts = [], []
+    for side, command in sides.items():
+        outcome = check.run(f"time {name} {side}", command, 40)
+        rates.append(value := rate(outcome, f"{unit}_per_second"))
+        parts.append(f"{side} {value:,.0f}" if value else f"{side}: {outcome.summary}")
+    ratio = rates[0] / rates[1] if rates[0] and rates[1] else None
+    summary = ", ".join(parts) + (f" {unit}/s: {ratio:.2f}x" if ratio else "")
+    check.report(Outcome(f"time {name}", ratio is not None, summary))
+    return ratio
+
+
+def time_workloads(check: Check, args: argparse.Namespace) -> None:
+    text, source, target = args.text, args.source, args.target
+    if not text:
+        generated_data.write_text(text := check.build / "generated.txt")
+    if not source:
+        source, target = check.build / "generated.source", check.build / "generated.target"
+        generated_data.write_pairs(source, target)
+    common: Command = ["--device", "cuda", "--seconds", "2", *(["--tf32"] if args.tf32 else [])]
+    data: Command = [*common, "--text", text, "--source", source, "--target", target]
+    ratios = {
+        name: compare(check, name, data, ["time", name, *data], "tokens")
+        for name in [*TRAINING, "sample"]
+    }
+    training = [ratio for name in TRAINING if (ratio := ratios[name])]
+    if len(training) == len(TRAINING):
+        mean = statistics.geometric_mean(training)
+        check.report(Outcome("time training, geometric mean", True, f"{mean:.2f}x"))
+    if args.model:
+        test: Command = [*common, "--source", args.test_source]
+        theirs: Command = ["translate", args.model, "--batch", "128", *test]
+        compare(check, "translate", [*test, "--model", args.model], theirs, "sentences")
+
+
+def probe_cudnn(check: Check) -> None:
+    timings = [
+        ["timing", algorithm, precision]
+        for algorithm in ("standard", "small", "persistent")
+        for precision in ("f32", "tf32", "f16")
+    ]
+    for words in [["offsets"], ["padding"], ["empty-row"], ["repeat"], *timings, ["capture"]]:
+        check.report(
+            check.run("cudnn " + " ".join(words), [check.program("ferry-cudnn-probe"), *words], 15)
+        )
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="scripts/gpu-check", description=__doc__)
+    parser.add_argument("--build", type=Path, default=ROOT / "build-gpu", help="the build folder")
+    parser.add_argument(
+        "--logs", type=Path, help="the folder for the full output (default: BUILD/logs)"
+    )
+    parser.add_argument("--seconds", type=float, default=560, help="the time for everything")
+    parser.add_argument("--tf32", action="store_true", help="time both sides with TF32")
+    steps = ["tests", "time", "cudnn", "sanitizer"]
+    parser.add_argument(
+        "--only", nargs="+", choices=steps, default=steps, help="what follows the build"
+    )
+    for name in ("--text", "--source", "--target"):
+        parser.add_argument(name, type=Path, help="training data (default: generated)")
+    for name in ("--model", "--test-source"):
+        parser.add_argument(name, type=Path, help="to time translation as well")
+    args = parser.parse_args()
+    if bool(args.source) != bool(args.target) or bool(args.model) != bool(args.test_source):
+        parser.error("--source goes with --target, and --model with --test-source")
+
+    check = Check(args.build, args.logs or args.build / "logs", time.monotonic() + args.seconds)
+    for folder in (check.build, check.logs):
+        folder.mkdir(parents=True, exist_ok=True)
+    build(check)
+    if "tests" in args.only:
+        check.report(
+            check.run("tests devices --check", [check.program("ferry"), "devices", "--check"], 60)
+        )
+        run_suites(check, "tests", [], 120)
+    if "time" in args.only:
+        time_workloads(check, args)
+    if "cudnn" in args.only:
+        probe_cudnn(check)
+    if "sanitizer" in args.only:
+        # The suites provoke API errors on purpose, such as running out of memory.
+        sanitizer: Command = ["compute-sanitizer", "--error-exitcode=1", "--report-api-errors=no"]
+        run_suites(check, "sanitizer", sanitizer, 180)
+
+    print("\n" + "\n".join(map(row_text, check.rows)) + f"\nThe full output is in {check.logs}.")
+    return 0 if all(row.passed for row in check.rows) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
