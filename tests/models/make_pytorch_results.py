@@ -94,7 +94,9 @@ class Seq2Seq(nn.Module):
                 following = self.log_probabilities(source, words)[-1].tolist()
                 candidates += [(score + following[word], [*words, word]) for word in allowed]
             candidates.sort(reverse=True)
-            ended += [(s / length, words[:-1]) for s, words in candidates[:beam] if words[-1] == EOS]
+            ended += [
+                (s / length, words[:-1]) for s, words in candidates[:beam] if words[-1] == EOS
+            ]
             live = [c for c in candidates if c[1][-1] != EOS][:beam]
         return max(ended)
 

@@ -132,6 +132,11 @@ TEST_CASE("tables read as the clean file") {
   }
 }
 
+TEST_CASE("a tab in a quoted field is a space") {
+  CHECK(table("\"a\tb\"\t\"x\t\ty\"\nc\tz\n") == "a+b|x+y;c|z;");
+  CHECK(table("\"a\tb\"\tcredit\nc\tz\tcredit\n") == "\"a|b\";c|z;");
+}
+
 TEST_CASE("a sentence keeps its own quotation marks") {
   CHECK(table("\"Hi\" he said\t\"Hallo\nb\tc\n") == "\"Hi\"+he+said|\"Hallo;b|c;");
   CHECK(table("\"Hi.\"\t\"Hallo.\"\nb\tc\n") == "\"Hi.\"|\"Hallo.\";b|c;");

@@ -273,6 +273,14 @@ TEST_CASE("too little data is refused with the size needed, or adapted to") {
   CHECK_FAILS(prepare({.min_count = 5}, pairs), "--min-count");
 }
 
+TEST_CASE("a runaway line gets a batch of its own") {
+  Pairs pairs = digits();
+  std::string line;
+  for (int i = 0; i < 3000; ++i) line += "7 ";
+  pairs.add(line, "7");
+  CHECK(prepare({.batch = 21}, pairs, digits()).task->steps_per_epoch() == 3);
+}
+
 TEST_CASE("the reference preset, and the share that is held out") {
   const Job text = prepare({}, repeated("abcdefghij", 300));
   CHECK(contains(text.notes.back(), {"2850 characters to train on, 150 to validate"}));

@@ -25,7 +25,8 @@ Index terminal_width() {
 /// It never wraps, since a wrapped line cannot be redrawn.
 std::string with_bar(double done, const std::string& text) {
   const Index room = terminal_width() - 1;
-  const Index width = std::min<Index>(room - std::ssize(text) - 3, 30);
+  constexpr Index usual_text = 60;  // so that the bar's width does not follow the digits
+  const Index width = std::min<Index>(room - std::max(std::ssize(text), usual_text) - 3, 30);
   if (width < 5) return text.substr(0, room);
   const std::string filled(std::lround(done * static_cast<double>(width)), '#');
   return fmt::format("[{:.<{}}] {}", filled, width, text);

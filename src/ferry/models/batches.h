@@ -43,6 +43,10 @@ struct BatchLimits {
   Index tokens = 0;  ///< on the longer side, with marks and padding
 };
 
+/// Sentences with more tokens than this get smaller batches by default, so that one runaway line
+/// does not pad a whole batch to its length.
+inline constexpr Index long_sentence = 256;
+
 using Groups = std::vector<std::vector<Index>>;
 
 /// The lengths of an item's source and target, in words.

@@ -184,26 +184,22 @@ Model parse_model(const Archive& archive) {
   fail("its kind of model, ", about["model"].dump(), ", is neither char-rnn nor seq2seq");
 }
 
-void add_vocabularies(Json& about, const CharRnn& model, const auto& show) {
-  about["vocab"] = show(model.vocabulary);
+using NamedVocabularies = std::map<std::string, const Vocabulary*>;
+
+NamedVocabularies vocabularies_of(const CharRnn& model) { return {{"vocab", &model.vocabulary}}; }
+NamedVocabularies vocabularies_of(const Seq2Seq& model) {
+  return {{"source_vocab", &model.source_vocabulary}, {"target_vocab", &model.target_vocabulary}};
 }
 
-void add_vocabularies(Json& about, const Seq2Seq& model, const auto& show) {
-  about["source_vocab"] = show(model.source_vocabulary);
-  about["target_vocab"] = show(model.target_vocabulary);
-}
-
-Json description(const auto& model, const auto& show_vocabulary) {
-  Json about{
-      {"format", file_format}, {"model", kind_of(&model)}, {"config", to_json(model.config)}};
-  add_vocabularies(about, model, show_vocabulary);
-  return about;
+Json description(const auto& model) {
+  return {{"format", file_format}, {"model", kind_of(&model)}, {"config", to_json(model.config)}};
 }
 
 Archive archive_of(const auto& model) {
+  Json about = description(model);
+  for (const auto& [key, vocabulary] : vocabularies_of(model)) about[key] = vocabulary->symbols();
   try {
-    return {state_dict(model),
-            {{"ferry", description(model, std::mem_fn(&Vocabulary::symbols)).dump()}}};
+    return {state_dict(model), {{"ferry", about.dump()}}};
   } catch (const Json::type_error&) {
     fail("save: a vocabulary must be UTF-8");
   }
@@ -259,7 +255,10 @@ Seq2Seq load_seq2seq(const std::filesystem::path& path) { return load_as<Seq2Seq
 std::string describe(const Model& model) {
   return std::visit(
       [](const auto& net) {
-        Json about = description(net, std::mem_fn(&Vocabulary::size));
+        Json about = description(net);
+        for (const auto& [key, vocabulary] : vocabularies_of(net)) {
+          about[key + "_size"] = vocabulary->size();
+        }
         about["parameters"] = net.parameter_count();
         return about.dump();
       },

@@ -30,6 +30,22 @@ std::optional<std::string> unquoted(std::string_view field) {
   return plain;
 }
 
+/// Puts back together a quoted field that has a tab inside, where a row has too many fields.
+void rejoin(std::vector<std::string>& fields, std::size_t columns) {
+  for (std::size_t first = 0; first < 2 && fields.size() > columns; ++first) {
+    if (!fields[first].starts_with('"') || unquoted(fields[first])) continue;
+    std::string joined = fields[first];
+    for (std::size_t last = first + 1; last <= first + fields.size() - columns; ++last) {
+      joined += '\t' + fields[last];
+      if (const auto plain = unquoted(joined)) {
+        fields[first] = *plain;
+        fields.erase(fields.begin() + first + 1, fields.begin() + last + 1);
+        break;
+      }
+    }
+  }
+}
+
 /// The next row that is not blank.
 std::optional<Row> next_row(LineReader& reader) {
   while (const auto line = reader.next()) {
@@ -99,6 +115,7 @@ class TableReader {
       if (!row) break;
       top.push_back(std::move(*row));
     }
+    for (const Row& row : top) columns_ = std::clamp<std::size_t>(row.fields.size(), 2, columns_);
     quoted_ = is_quoted(top);
     const auto is_numbered = [](const Row& row) {
       return row.fields.size() > 2 && is_number(row.fields[0]) && !is_number(row.fields[1]) &&
@@ -127,6 +144,7 @@ class TableReader {
                               : "",
                           first ? "; if this is a title row, remove it" : ""));
     }
+    rejoin(fields, columns_);
     for (std::string& field : fields) {
       // No sentence has doubled marks inside single ones, so those are the table's in any case.
       if (auto plain = unquoted(field); plain && (quoted_ || has(*plain, "\""))) field = *plain;
@@ -149,6 +167,7 @@ class TableReader {
 
   LineReader reader_;
   Pairs pairs_;
+  std::size_t columns_ = SIZE_MAX;
   bool quoted_ = false;
 };
 

@@ -192,9 +192,10 @@ Job prepare(const Recipe& recipe, Pairs training, std::optional<Pairs> validatio
                               " parameters, ", model.source_vocabulary.size(), " source and ",
                               model.target_vocabulary.size(), " target symbols; ", training.size(),
                               " pairs to train on, ", validation->size(), " to validate"));
-  job.task = make_task(
-      std::move(model), std::move(training), std::move(*validation),
-      {recipe.batch.value_or(recipe.max_tokens ? 0 : preset.batch), recipe.max_tokens.value_or(0)});
+  const Index batch = recipe.batch.value_or(recipe.max_tokens ? 0 : preset.batch);
+  const Index tokens = recipe.max_tokens.value_or(checked_count({batch, long_sentence}));
+  job.task =
+      make_task(std::move(model), std::move(training), std::move(*validation), {batch, tokens});
   return job;
 }
 

@@ -4,9 +4,8 @@ namespace ferry::models {
 namespace {
 
 constexpr Index batches_to_sort = 64;
-/// These bound the memory of a search with a very wide beam or a very long line.
+/// This bounds the memory of a search with a very wide beam.
 constexpr Index most_rows = 4096;
-constexpr Index tokens_per_sentence = 128;
 
 /// Gives the words of the next line. Unless it is told to wait, it may give none for now.
 using Lines = std::function<std::optional<std::vector<std::string>>(bool wait)>;
@@ -48,7 +47,7 @@ void translate_lines(const Seq2Seq& model, const Lines& next, const TranslateOpt
     const Groups groups =
         group_by_length(std::move(worded),
                         [&](Index i) { return std::pair<Index, Index>(lines[i].source.size(), 0); },
-                        {batch, batch * tokens_per_sentence});
+                        {batch, batch * long_sentence});
     std::vector<std::span<const Index>> group_of(lines.size());
     for (const auto& group : groups) {
       for (const Index i : group) group_of[i] = group;
