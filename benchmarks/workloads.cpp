@@ -112,7 +112,7 @@ Workload luong(const Setup& setup) {
 
 /// A model with its optimizer. `loss(model)` makes a batch of `tokens` tokens and scores it.
 template <class Net>
-Workload own_training(Net net, const Setup& setup, double lr, Index tokens, auto loss) {
+Workload own_training(Net net, const Setup& setup, double lr, Index tokens, const auto& loss) {
   const auto model = std::make_shared<Net>(std::move(net.to(setup.device)));
   const auto adam = std::make_shared<nn::Adam>(*model, nn::AdamOptions{.lr = lr, .clip_norm = 5});
   return {[=] {

@@ -25,7 +25,9 @@ std::optional<std::string> unquoted(std::string_view field) {
   std::string plain;
   for (std::size_t i = 0; i < field.size(); ++i) {
     plain += field[i];
-    if (field[i] == '"' && (++i == field.size() || field[i] != '"')) return {};
+    if (field[i] != '"') continue;
+    if (field.substr(i, 2) != "\"\"") return {};
+    ++i;
   }
   return plain;
 }
