@@ -8,8 +8,10 @@
 #include <chrono>
 #include <cmath>
 #include <cstring>
+#include <functional>
 #include <iomanip>
 #include <iostream>
+#include <map>
 #include <random>
 
 namespace {
@@ -147,9 +149,10 @@ void empty_row(Gpu& gpu, RnnConfig /*timed*/) {
 
 void repeat(Gpu& gpu, RnnConfig timed) {
   timed.layers = timed.directions = 2;
-  timed.padded = false;
+  timed.hidden = widest_persistent_rnn;
+  timed.padded = timed.algorithm != CUDNN_RNN_ALGO_STANDARD;  // the others need equal lengths
   std::vector<int> lengths(timed_batch);
-  for (int i = 0; i < timed_batch; ++i) lengths[i] = timed_steps - i / 2;
+  for (int i = 0; i < timed_batch; ++i) lengths[i] = timed_steps - (timed.padded ? 0 : i / 2);
   const auto gradient = [&] {
     const Trial trial(gpu, timed, timed_steps, lengths);
     trial.run();

@@ -26,17 +26,34 @@ if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
 endif()
 enable_language(CUDA)
 find_package(CUDAToolkit 13 QUIET)
-if(NOT CUDAToolkit_FOUND OR NOT TARGET CUDA::cublas)
-  ferry_without_cuda("the toolkit is older than CUDA 13, or has no cuBLAS")
+if(NOT CUDAToolkit_FOUND)
+  ferry_without_cuda("the toolkit is older than CUDA 13")
+endif()
+
+# Where pip has put NVIDIA's libraries, as it does for PyTorch.
+execute_process(COMMAND python3 -c "import nvidia; print(*nvidia.__path__, sep=';')"
+                OUTPUT_VARIABLE wheels OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+
+# A toolkit may be just the compiler and the runtime.
+list(TRANSFORM wheels APPEND /cu13 OUTPUT_VARIABLE wheel)
+find_path(CUBLAS_INCLUDE_DIR cublas_v2.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ${wheel} PATH_SUFFIXES include)
+find_library(CUBLAS_LIBRARY NAMES cublas libcublas.so.13 NAMES_PER_DIR
+             HINTS ${CUDAToolkit_LIBRARY_DIR} ${wheel} PATH_SUFFIXES lib)
+if(NOT CUBLAS_INCLUDE_DIR OR NOT CUBLAS_LIBRARY)
+  ferry_without_cuda("cuBLAS was not found; add it to the toolkit, or pip install nvidia-cublas")
 endif()
 
 # A root that was given is the only place to look. Otherwise Python's wheel comes before the system.
 if(CUDNN_ROOT)
   set(places PATHS ${CUDNN_ROOT} NO_DEFAULT_PATH)
 else()
-  execute_process(COMMAND python3 -c "import nvidia.cudnn as wheel; print(*wheel.__path__, sep=';')"
-                  OUTPUT_VARIABLE wheel OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  list(TRANSFORM wheels APPEND /cudnn OUTPUT_VARIABLE wheel)
   set(places HINTS ${wheel} ${CUDAToolkit_BIN_DIR}/..)
+endif()
+if(NOT CUDNN_ROOT STREQUAL "${FERRY_SEARCHED_CUDNN_ROOT}")
+  unset(CUDNN_INCLUDE_DIR CACHE)
+  unset(CUDNN_LIBRARY CACHE)
+  set(FERRY_SEARCHED_CUDNN_ROOT "${CUDNN_ROOT}" CACHE INTERNAL "")
 endif()
 find_path(CUDNN_INCLUDE_DIR cudnn.h ${places} PATH_SUFFIXES include)
 find_library(CUDNN_LIBRARY NAMES cudnn libcudnn.so.9 NAMES_PER_DIR ${places} PATH_SUFFIXES lib lib64)

@@ -219,18 +219,23 @@ TEST_CASE("eight threads that share a const model get the serial result") {
     const Tensor ids = randint({count, 6, 9}, 0, 700);
     const Lengths lengths = pick_lengths(9, 6);
 
+    // cuDNN has other kernels for training than for inference, which may round differently.
+    const auto run = [&](Index i) {
+      std::optional<NoGrad> no_grad;
+      if (i % 2 == 0) no_grad.emplace();
+      return shared(ids[i], lengths);
+    };
+
     // The threads come first, so that they race to fill the weights' caches.
     Tensors results(count);
     std::vector<std::thread> workers(count);
     for (Index i = 0; i < count; ++i) {
       workers[i] = std::thread([&, i] {
-        std::optional<NoGrad> no_grad;
-        if (i % 2 == 0) no_grad.emplace();
-        for (int repeat = 0; repeat < 3; ++repeat) results[i] = shared(ids[i], lengths);
+        for (int repeat = 0; repeat < 3; ++repeat) results[i] = run(i);
       });
     }
     for (auto& worker : workers) worker.join();
-    for (Index i = 0; i < count; ++i) CHECK(same(results[i], shared(ids[i], lengths)));
+    for (Index i = 0; i < count; ++i) CHECK(same(results[i], run(i)));
   });
 }
 

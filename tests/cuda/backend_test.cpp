@@ -39,6 +39,27 @@ Tagger trained_on(Device device, const std::function<void()>& after_step = [] {}
   return model;
 }
 
+/// The outputs and all gradients of two layers in both directions, from a given state.
+Tensor recurrent_results(Cell cell, Index hidden, const Lengths& lengths,
+                         const TensorOptions& options) {
+  manual_seed(1);
+  nn::Recurrent layer(cell, 7, hidden, {.layers = 2, .bidirectional = true});
+  set_precision(options.dtype, layer);
+  layer.to(options.device);
+  const auto leaf = [&](const Shape& shape) {
+    return (rand(shape, options) - 0.5).set_requires_grad();
+  };
+  const Tensor x = leaf({6, lengths.size(), 7}), initial = leaf({2, 4, lengths.size(), hidden});
+  const bool has_c = cell == Cell::lstm;
+  const auto [output, state] = layer(x, lengths, {initial[0], has_c ? initial[1] : Tensor()});
+  const Tensor values =
+      cat({flatten(output), flatten(state.h), flatten(has_c ? state.c : state.h)});
+  values.backward(rand(values.shape(), options) - 0.5);
+  std::vector<Tensor> results{values.detach(), flatten(x.grad()), flatten(initial.grad())};
+  for (const Tensor& weight : layer.parameters()) results.push_back(flatten(weight.grad()));
+  return cat(results);
+}
+
 /// `values` as a view with other strides: rows or columns dense, and gaps between them or none.
 Array laid_out(const Tensor& values, bool by_columns, Index gap) {
   const Array source = kernel::transfer(values.array(), Device::cuda());
@@ -109,6 +130,25 @@ TEST_CASE("float32 is true float32 unless TF32 is allowed") {
   gpu.allow_tf32(false);
 }
 
+TEST_CASE("each of cuDNN's algorithms and layouts equals the CPU, and repeats bit for bit") {
+  for (const DType dtype : {DType::float64, DType::float32}) {
+    for (const Cell cell : {Cell::lstm, Cell::gru, Cell::rnn}) {
+      for (const Index hidden : {5, 128, 129}) {
+        for (const Lengths& lengths : {Lengths{2, 6, 1, 6, 4}, Lengths{6, 6, 6, 6, 6}}) {
+          INFO(text_of(dtype), ", ", gate_count(cell), " gates of ", hidden, ", first length ",
+               lengths[0]);
+          const auto run = [&](Device device) {
+            return recurrent_results(cell, hidden, lengths, {dtype, device});
+          };
+          const Tensor found = run(Device::cuda());
+          CHECK(near(found, run(Device::cpu()), dtype == DType::float32 ? 1e-4 : 1e-10));
+          CHECK(same(found, run(Device::cuda())));
+        }
+      }
+    }
+  }
+}
+
 TEST_CASE("training equals the CPU's, dropout included, and repeats bit for bit") {
   const Tagger model = trained_on(Device::cuda());
   CHECK(near_state(model, trained_on(Device::cpu()), 1e-4));
@@ -127,13 +167,26 @@ TEST_CASE("uploads arrive whole when they lap the staging memory") {
   for (const Tensor& x : there) CHECK(same(x, arange(x.count(), 2 * x.count())));
 }
 
-TEST_CASE("running out of memory and bad ids are exceptions, and the next call works") {
+// It could starve other programs for a moment, so scripts/gpu-check runs none beside it.
+TEST_CASE("running out of memory is an exception, and the next call works" *
+          doctest::test_suite("alone")) {
+  const Device gpu = Device::cuda();
+  // Some of the memory is always in use, so only the driver can refuse the second.
+  const std::string description = gpu.description();
+  const Index all_mib =
+      std::stol(description.substr(description.rfind(',', description.find(" MiB")) + 1));
+  for (const Index bytes : {Index{1} << 42, all_mib << 20}) {
+    CHECK(fails<OutOfMemory>([&] { zeros({bytes / 4}, {.device = gpu}); },
+                             {"cuda:0", "out of memory"}));
+  }
+  CHECK(same(sum(ones({1 << 20}, {.device = gpu})), 1 << 20));
+}
+
+TEST_CASE("bad ids are exceptions, and the next call works") {
   const Device gpu = Device::cuda();
   nn::LookupTable table(10, 4);
   const Tensor row = table.weight[3];
   table.to(gpu);
-  CHECK(fails<OutOfMemory>([&] { zeros({Index{1} << 40}, {.device = gpu}); },
-                           {"cuda:0", "out of memory"}));
   CHECK_FAILS(table(tensor<Index>({3, 10})), "10");
   CHECK_FAILS(table(tensor<Index>({3, 9}, gpu) + 1), "10");
   CHECK_FAILS(

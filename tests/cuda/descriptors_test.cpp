@@ -26,6 +26,9 @@ TEST_CASE("cuDNN accepts every kind of descriptor that ferry makes") {
         config.padded = true;
         CHECK_NOTHROW(describe(config, {4, 4}));
         CHECK_NOTHROW(describe(config, {longest_rnn_sequence}));
+        if (type == CUDNN_DATA_DOUBLE) continue;
+        config.algorithm = CUDNN_RNN_ALGO_PERSIST_STATIC_SMALL_H;
+        CHECK_NOTHROW(describe(config, {4, 4}));
       }
     }
   }

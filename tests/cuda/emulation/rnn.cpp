@@ -40,7 +40,6 @@ struct Batch {
 
 struct Network {
   explicit Network(cudnnRNNDescriptor_t descriptor) {
-    cudnnRNNAlgo_t algorithm{};
     cudnnRNNMode_t mode{};
     cudnnRNNBiasMode_t bias_mode{};
     cudnnDirectionMode_t direction{};
@@ -97,11 +96,13 @@ struct Network {
   /// Padded layouts are only emulated where they hold no padding.
   bool takes(const Batch& x, const Batch& y) const {
     const bool packed = x.layout == CUDNN_RNN_DATA_LAYOUT_SEQ_MAJOR_PACKED;
+    if (algorithm != CUDNN_RNN_ALGO_STANDARD && (packed || hidden > 128)) return false;
     return x.width == inputs && y.width == directions * hidden && x.lengths == y.lengths &&
            x.layout == y.layout &&
            (packed || (flags == CUDNN_RNN_PADDED_IO_ENABLED && x.lengths.back() == x.steps));
   }
 
+  cudnnRNNAlgo_t algorithm{};
   Cell cell{};
   DType dtype{};
   int inputs = 0, hidden = 0, directions = 0, cells = 0;

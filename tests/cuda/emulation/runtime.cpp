@@ -30,6 +30,7 @@ namespace ferry::emulation {
 namespace {
 
 constexpr std::size_t total_memory = std::size_t{4} << 30U;
+constexpr std::size_t taken_by_context = 500 << 20;
 thread_local bool has_context = false;
 
 std::map<const std::byte*, std::size_t, std::greater<>>& allocations() {
@@ -84,15 +85,12 @@ cudaError_t cudaGetDriverEntryPointByVersion(const char*, void** function, unsig
   return give(function, reinterpret_cast<void*>(get_current_context));
 }
 
-cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
-  return give(value, attribute == cudaDevAttrMemoryPoolsSupported ? 1 : 0);
-}
-
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int) {
   *properties = {};
   std::string_view("an emulation for tests, not a GPU")
       .copy(properties->name, sizeof properties->name - 1);
   properties->totalGlobalMem = total_memory;
+  properties->memoryPoolsSupported = 1;
   return cudaSuccess;
 }
 
@@ -126,7 +124,7 @@ cudaError_t cudaHostAlloc(void** memory, std::size_t bytes, unsigned) {
 }
 
 cudaError_t cudaMallocFromPoolAsync(void** memory, std::size_t bytes, cudaMemPool_t, cudaStream_t) {
-  if (bytes > total_memory || posix_memalign(memory, 256, bytes) != 0)
+  if (bytes > total_memory - taken_by_context || posix_memalign(memory, 256, bytes) != 0)
     return cudaErrorMemoryAllocation;
   std::memset(*memory, 0xff, bytes);  // NaN
   allocations()[static_cast<std::byte*>(*memory)] = bytes;

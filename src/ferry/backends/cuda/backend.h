@@ -21,8 +21,7 @@ class CudaBackend final : public FusedBackend<Launcher> {
   std::string name() const override { return text_of("cuda:", context_.index()); }
 
   std::string description() const override {
-    cudaDeviceProp gpu{};
-    FERRY_CHECKED(cudaGetDeviceProperties, &gpu, context_.index());
+    const cudaDeviceProp& gpu = context_.gpu();
     return text_of(gpu.name, ", ", gpu.totalGlobalMem >> 20U, " MiB, sm_", gpu.major, gpu.minor,
                    ", cuDNN ", cudnnGetVersion());
   }

@@ -55,9 +55,8 @@ Context::Turn::~Turn() {
 
 Context::Context(int index) : index_(index) {
   const Turn turn(*this);
-  int has_pools = 0;
-  FERRY_CHECKED(cudaDeviceGetAttribute, &has_pools, cudaDevAttrMemoryPoolsSupported, index);
-  if (has_pools == 0) fail("this GPU or its driver has no stream-ordered memory pools");
+  FERRY_CHECKED(cudaGetDeviceProperties, &gpu_, index);
+  if (gpu_.memoryPoolsSupported == 0) fail("this GPU or its driver has no stream-ordered memory");
   FERRY_CHECKED(cudaStreamCreateWithFlags, &stream_, cudaStreamNonBlocking);
 
   // A pool of our own, whose settings cannot disturb the host program's. By default a pool gives
@@ -79,21 +78,21 @@ Context::Context(int index) : index_(index) {
 
 Block Context::allocate(std::size_t bytes) {
   const Turn turn(*this);
-  void* memory = nullptr;
-  cudaError_t status = cudaMallocFromPoolAsync(&memory, bytes, pool_, stream_);
-  if (status == cudaErrorMemoryAllocation) {
+  // The pool is not asked for more than the GPU has: it might take all that is free before it
+  // refuses, and make other programs fail meanwhile.
+  for (int attempt = 0; attempt < 2 && bytes <= gpu_.totalGlobalMem; ++attempt) {
+    void* memory = nullptr;
+    const cudaError_t status = cudaMallocFromPoolAsync(&memory, bytes, pool_, stream_);
+    if (status != cudaErrorMemoryAllocation) {
+      check(status, "cudaMallocFromPoolAsync");
+      return {static_cast<std::byte*>(memory), bytes};
+    }
     // The pool may hold enough, but in pieces, or in blocks whose release is still queued.
     (void)cudaGetLastError();
     synchronize();
     FERRY_CHECKED(cudaMemPoolTrimTo, pool_, 0);
-    status = cudaMallocFromPoolAsync(&memory, bytes, pool_, stream_);
   }
-  if (status == cudaErrorMemoryAllocation) {
-    (void)cudaGetLastError();
-    fail<OutOfMemory>("cuda:", index_, " is out of memory: cannot allocate ", bytes, " bytes");
-  }
-  check(status, "cudaMallocFromPoolAsync");
-  return {static_cast<std::byte*>(memory), bytes};
+  fail<OutOfMemory>("cuda:", index_, " is out of memory: cannot allocate ", bytes, " bytes");
 }
 
 void Context::release(Block block) noexcept {

@@ -33,6 +33,7 @@ class Context {
   };
 
   int index() const { return index_; }
+  const cudaDeviceProp& gpu() const { return gpu_; }
   cudaStream_t stream() const { return stream_; }
 
   Block allocate(std::size_t bytes);
@@ -52,6 +53,7 @@ class Context {
   };
 
   int index_;
+  cudaDeviceProp gpu_{};
   std::recursive_mutex mutex_;
   cudaStream_t stream_ = nullptr;
   cudaMemPool_t pool_ = nullptr;

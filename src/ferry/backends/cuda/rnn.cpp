@@ -24,15 +24,20 @@ std::vector<int> lengths_of(const std::vector<Index>& starts) {
 
 RnnConfig config_of(const Stack& stack, const std::vector<int>& lengths) {
   const bool single = stack.input.dtype() == DType::float32;
+  const bool even = lengths.front() == lengths.back();
+  const int hidden = narrow(stack.weights[1].size(1));
+  // It keeps the weights on the chip, and so needs no launch per step.
+  const bool persists = single && even && hidden <= widest_persistent_rnn;
   return {.cell = stack.cell,
           .inputs = narrow(stack.input.size(1)),
-          .hidden = narrow(stack.weights[1].size(1)),
+          .hidden = hidden,
           .layers = narrow(std::ssize(stack.weights) / Stack::arrays_per_cell / stack.directions),
           .directions = narrow(stack.directions),
           .type = single ? CUDNN_DATA_FLOAT : CUDNN_DATA_DOUBLE,
           .math = single && !stack.tf32 ? CUDNN_FMA_MATH : CUDNN_DEFAULT_MATH,
+          .algorithm = persists ? CUDNN_RNN_ALGO_PERSIST_STATIC_SMALL_H : CUDNN_RNN_ALGO_STANDARD,
           // With equal lengths the two layouts are the same memory, and this is the usual one.
-          .padded = lengths.front() == lengths.back()};
+          .padded = even};
 }
 
 void* address_or_null(const Array& array) {
@@ -59,6 +64,9 @@ class Rnn::Pass {
     return stack_.input.empty_like({static_cast<Index>((bytes + element - 1) / element)});
   }
 
+  /// Never empty, since cuDNN refuses a null one.
+  Array work_space(std::size_t bytes) const { return scratch(std::max<std::size_t>(bytes, 1)); }
+
   /// Zeros, and a view of them for each of the stack's weights. Absent biases stay zero.
   std::pair<Array, std::vector<Array>> weight_space() const {
     const Array space = scratch(call.weight_bytes());
@@ -84,16 +92,25 @@ class Rnn::Pass {
 
   /// An input's address. A view may start anywhere, but cuDNN's kernels load 16 bytes at a time.
   void* aligned(const Array& array) {
-    if (reinterpret_cast<std::uintptr_t>(address_or_null(array)) % 16 == 0)
-      return address_or_null(array);
+    std::byte* address = device_address(array);
+    if (reinterpret_cast<std::uintptr_t>(address) % 16 == 0) return address;
     return device_address(copies_.emplace_back(kernel::copy(array)));
+  }
+
+  /// The same for a state or its gradient. cuDNN's manual lets null stand for zeros, but the large
+  /// frameworks never pass it, so that path has seen little use.
+  void* state(const Array& given, bool is_c) {
+    if (given.defined()) return aligned(given);
+    if (is_c && config.cell != Cell::lstm) return nullptr;
+    if (!zeros_.defined()) kernel::copy_into(zeros_ = empty_state(false), 0);
+    return device_address(zeros_);
   }
 
   RnnBuffers common_buffers(const Array& work) {
     return {.x = aligned(stack_.input),
             .y = device_address(stack_.output),
-            .hx = aligned(stack_.initial_h),
-            .cx = aligned(stack_.initial_c),
+            .hx = state(stack_.initial_h, false),
+            .cx = state(stack_.initial_c, true),
             .weights = sized(stack_.kept[kept_weights]),
             .work = sized(work),
             .reserve = sized(stack_.kept[kept_reserve])};
@@ -105,6 +122,7 @@ class Rnn::Pass {
   const Stack& stack_;
   const std::vector<int> lengths_;
   std::vector<Array> copies_;
+  Array zeros_;
 
  public:
   const RnnConfig config;
@@ -139,7 +157,7 @@ void Rnn::forward(Stack& stack) {
   copies.run();
 
   const auto [work_bytes, reserve_bytes] = pass.call.scratch_bytes(stack.training);
-  const Array work = pass.scratch(work_bytes);
+  const Array work = pass.work_space(work_bytes);
   stack.kept = {space, pass.scratch(reserve_bytes)};
   stack.output =
       stack.input.empty_like({stack.input.size(0), stack.directions * pass.config.hidden});
@@ -155,7 +173,7 @@ void Rnn::forward(Stack& stack) {
 void Rnn::backward(const Stack& stack, StackGradients& gradients) {
   Pass pass(*this, stack);
   const auto [space, views] = pass.weight_space();
-  const Array work = pass.scratch(pass.call.scratch_bytes(true).first);
+  const Array work = pass.work_space(pass.call.scratch_bytes(true).first);
   gradients.weights = views;
   gradients.input = stack.input.empty_like(stack.input.shape());
   gradients.initial_h = pass.empty_state(false);
@@ -163,8 +181,8 @@ void Rnn::backward(const Stack& stack, StackGradients& gradients) {
 
   RnnBuffers buffers = pass.common_buffers(work);
   buffers.dy = pass.aligned(gradients.output);
-  buffers.dhy = pass.aligned(gradients.final_h);
-  buffers.dcy = pass.aligned(gradients.final_c);
+  buffers.dhy = pass.state(gradients.final_h, false);
+  buffers.dcy = pass.state(gradients.final_c, true);
   buffers.dx = device_address(gradients.input);
   buffers.dhx = device_address(gradients.initial_h);
   buffers.dcx = address_or_null(gradients.initial_c);

@@ -1,6 +1,7 @@
 #include <ferry/backends/cuda/rnn_call.h>
 #include <ferry/core/error.h>
 
+#include <algorithm>
 #include <array>
 
 namespace ferry::cuda {
@@ -55,10 +56,11 @@ RnnCall::RnnCall(cudnnHandle_t handle, const RnnConfig& config, int steps,
   const auto layout = config.padded ? CUDNN_RNN_DATA_LAYOUT_SEQ_MAJOR_UNPACKED
                                     : CUDNN_RNN_DATA_LAYOUT_SEQ_MAJOR_PACKED;
   double zero = 0;  // in any type
+  void* filling = config.padded && std::ranges::min(lengths) < steps ? &zero : nullptr;
   FERRY_CHECKED(cudnnSetRNNDataDescriptor, x_.get(), config.type, layout, steps, batch,
-                config.inputs, lengths.data(), &zero);
+                config.inputs, lengths.data(), filling);
   FERRY_CHECKED(cudnnSetRNNDataDescriptor, y_.get(), config.type, layout, steps, batch,
-                config.directions * config.hidden, lengths.data(), &zero);
+                config.directions * config.hidden, lengths.data(), filling);
 
   const std::array sizes{config.layers * config.directions, batch, config.hidden};
   const std::array strides{batch * config.hidden, config.hidden, 1};

@@ -26,6 +26,9 @@ struct RnnConfig {
 };
 
 inline constexpr int longest_rnn_sequence = 65'535;
+/// The hidden size up to which PERSIST_STATIC_SMALL_H runs every cell, forward and backward. It
+/// also needs equal lengths, and has no float64.
+inline constexpr int widest_persistent_rnn = 128;
 
 /// Device memory for the calls. A null state or state gradient stands for zeros, or is not written.
 struct RnnBuffers {

@@ -10,12 +10,11 @@
 namespace ferry {
 
 /// A Launcher has
-///   static std::byte* address(array)     the memory, as its kernels see it
-///   each(items, body)                    for the bodies of elements.h
-///   teams(items, width, body)            for those of teams.h, which loop over about `width`
-///   things sort(keys, positions, bits)          gives the positions of each row of the two int64
-///   matrices
-///                                        in stable, falling order of the keys' low bits
+///   static std::byte* address(array)  the memory, as its kernels see it
+///   each(items, body)                 for the bodies of elements.h
+///   teams(items, width, body)         for those of teams.h, which loop over about `width` things
+///   sort(keys, positions, bits)       the positions of each row of the two int64 matrices, in
+///                                     stable, falling order of the keys' low bits
 template <class Launcher>
 class LaunchedBackend : public Backend {
  public:

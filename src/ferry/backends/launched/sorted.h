@@ -71,11 +71,16 @@ struct SortedScatterAdd {
     Index rank = item / ids.inner % ids.count;
     const Index id = ids.at(0, order[rank], 0);
     if (rank > 0 && ids.at(0, order[rank - 1], 0) == id) return;
+    // The group's end is found first, so that the loads of a long sum need not wait for each other.
+    Index end = rank + 1;
+    const auto in_group = [&](Index at) { return at < ids.count && ids.at(0, order[at], 0) == id; };
+    Index jump = 1;
+    for (; in_group(end + jump - 1); jump *= 2) end += jump;
+    while ((jump /= 2) > 0) end += in_group(end + jump - 1) ? jump : 0;
+
     T& slot = target[(o * n + id) * ids.inner + i];
     T total = slot;
-    for (; rank < ids.count && ids.at(0, order[rank], 0) == id; ++rank) {
-      total += values[(o * ids.count + order[rank]) * ids.inner + i];
-    }
+    for (; rank < end; ++rank) total += values[(o * ids.count + order[rank]) * ids.inner + i];
     slot = total;
   }
 };
