@@ -2,6 +2,8 @@
 // The engine owns the graph and the order of the backward pass; the maths is the caller's.
 #pragma once
 
+#include <ferry/autograd/block_cache.h>
+
 #include <algorithm>
 #include <array>
 #include <cstddef>
@@ -82,8 +84,9 @@ class Node {
 
   /// Lets go of the inputs. A chain that dies with them is unwound in a loop, not by recursion.
   void disconnect() {
-    static thread_local std::vector<std::shared_ptr<Node>>* dying = nullptr;
-    std::vector<std::shared_ptr<Node>> own;
+    using List = std::vector<std::shared_ptr<Node>, CachedAllocator<std::shared_ptr<Node>>>;
+    static thread_local List* dying = nullptr;
+    List own;
     auto& list = dying ? *dying : own;
     for (auto& edge : edges_) {
       if (edge.node.use_count() == 1) list.push_back(std::move(edge.node));
@@ -164,8 +167,8 @@ class Function final : public Node<G> {
 template <class G, std::size_t Outputs = 1, class Edges, class Backward>
 std::shared_ptr<Node<G>> record(Edges inputs, Backward backward) {
   using Gradients = std::array<G, Outputs>;
-  return std::make_shared<Function<G, Edges, Gradients, Backward>>(std::move(inputs), Gradients{},
-                                                                   std::move(backward));
+  return make_cached<Function<G, Edges, Gradients, Backward>>(std::move(inputs), Gradients{},
+                                                              std::move(backward));
 }
 
 /// One backward pass. A node is deeper than all its inputs, so going from the deepest up reaches

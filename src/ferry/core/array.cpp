@@ -1,3 +1,4 @@
+#include <ferry/autograd/block_cache.h>
 #include <ferry/core/array.h>
 #include <ferry/core/error.h>
 
@@ -22,7 +23,7 @@ Array Array::empty(const Shape& shape, DType dtype, Device device) {
   array.shape_ = shape;
   array.strides_ = row_major(shape);
   array.dtype_ = dtype;
-  array.storage_ = std::make_shared<Storage>(device, array.bytes());
+  array.storage_ = autograd::make_cached<Storage>(device, array.bytes());
   return array;
 }
 

@@ -37,7 +37,7 @@ class Array {
   /// The same, for the host to use. Throws when the memory is another device's.
   template <class T>
   T* host_data() const {
-    if (!device().is_host()) not_on_host();
+    if (!storage_->is_on_host()) not_on_host();
     return reinterpret_cast<T*>(address());
   }
 

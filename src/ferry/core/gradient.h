@@ -47,8 +47,9 @@ class Saved {
   Saved(const Array& array)
       : array_(array), version_(array.defined() ? array.storage().version() : 0) {}
 
+  bool is_intact() const { return !array_.defined() || array_.storage().version() == version_; }
   void check() const {
-    if (array_.defined() && array_.storage().version() != version_) changed();
+    if (!is_intact()) changed();
   }
 
   const Array& operator*() const {

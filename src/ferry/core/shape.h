@@ -20,7 +20,9 @@ class Shape {
   Shape() = default;
   Shape(std::initializer_list<Index> sizes) : Shape(std::span(sizes.begin(), sizes.size())) {}
   explicit Shape(std::span<const Index> sizes) {
-    for (const Index size : sizes) push_back(size);
+    if (sizes.size() > max_rank) too_many_axes();
+    rank_ = static_cast<int>(sizes.size());
+    for (int axis = 0; axis < rank_; ++axis) sizes_[axis] = sizes[axis];
   }
 
   int rank() const { return rank_; }

@@ -5,7 +5,9 @@
 namespace ferry {
 
 Storage::Storage(Device device, std::size_t bytes)
-    : device_(device), block_(bytes > 0 ? device.backend().allocate(bytes) : Block{}) {}
+    : device_(device),
+      on_host_(device.backend().is_host()),
+      block_(bytes > 0 ? device.backend().allocate(bytes) : Block{}) {}
 
 Storage::~Storage() {
   if (block_.address) device_.backend().release(block_);

@@ -34,6 +34,7 @@ class Storage {
   Storage& operator=(const Storage&) = delete;
 
   Device device() const { return device_; }
+  bool is_on_host() const { return on_host_; }
   std::byte* address() const { return block_.address; }
 
   /// Goes up with every write to memory that others may have read.
@@ -50,6 +51,7 @@ class Storage {
 
  private:
   Device device_;
+  bool on_host_;
   Block block_;
   std::uint64_t version_ = 0;
   std::unique_ptr<LayoutCache> layouts_;

@@ -12,6 +12,8 @@ namespace ferry {
 using autograd::NoGrad;
 using Edge = autograd::Edge<Gradient>;
 
+struct LookedUp;
+
 struct BackwardOptions {
   bool keep_graph = false;  ///< allow another backward pass through the same graph
 };
@@ -23,7 +25,7 @@ class Tensor {
   /// Undefined: no value at all.
   Tensor() = default;
   explicit Tensor(Array value, Edge origin = {})
-      : state_(std::make_shared<State>(std::move(value), std::move(origin))) {}
+      : state_(autograd::make_cached<State>(std::move(value), std::move(origin))) {}
 
   bool defined() const { return state_ != nullptr; }
   const Array& array() const { return state().value; }
@@ -72,6 +74,8 @@ class Tensor {
   [[nodiscard]] Tensor make_follower() const;
 
   const Edge& origin() const { return state().origin; }
+  /// For the rows of a table, which rows they are; otherwise null. Ops use it to save work.
+  std::shared_ptr<const LookedUp>& looked_up() const { return state().looked_up; }
   /// Equal for two handles on the same tensor.
   const void* identity() const { return state_.get(); }
 
@@ -87,6 +91,7 @@ class Tensor {
     Array value;
     Edge origin;
     std::shared_ptr<Leaf> leaf;
+    std::shared_ptr<const LookedUp> looked_up;
   };
 
   State& state() const {

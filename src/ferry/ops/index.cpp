@@ -4,6 +4,7 @@
 #include <ferry/ops/create.h>
 #include <ferry/ops/elementwise.h>
 #include <ferry/ops/index.h>
+#include <ferry/ops/looked_up.h>
 #include <ferry/ops/shape.h>
 
 namespace ferry {
@@ -102,16 +103,23 @@ Tensor lookup(const Tensor& table, const Tensor& ids, std::optional<Index> paddi
   check_same_device("lookup", "the table", table, "the id tensor", ids);
   checked_ids("lookup", ids, table.size(0));
   const Array rows = kernel::gather(table.array(), 0, spread(ids.array(), table.shape(), 0));
-  return record(rows.view(ids.shape().with_new(ids.rank(), table.size(1))), std::tie(table),
-                [padding, shape = table.shape(), ids = Saved(ids.array())](const Array& dy,
-                                                                           Gradient* dtable) {
-                  Array drows = kernel::as_rows(dy);
-                  if (padding) {
-                    const Tensor column(kernel::reshape(*ids, {ids->count(), 1}));
-                    drows = masked_fill(Tensor(drows), column == *padding, 0).array();
-                  }
-                  kernel::scatter_add(dtable->buffer(dy, shape), 0, spread(*ids, shape, 0), drows);
-                });
+  Tensor result =
+      record(rows.view(ids.shape().with_new(ids.rank(), table.size(1))), std::tie(table),
+             [padding, shape = table.shape(), ids = Saved(ids.array())](const Array& dy,
+                                                                        Gradient* dtable) {
+               Array drows = kernel::as_rows(dy);
+               if (padding) {
+                 const Tensor column(kernel::reshape(*ids, {ids->count(), 1}));
+                 drows = masked_fill(Tensor(drows), column == *padding, 0).array();
+               }
+               kernel::scatter_add(dtable->buffer(dy, shape), 0, spread(*ids, shape, 0), drows);
+             });
+  if (!padding && ids.count() >= 2 * table.size(0)) {
+    const Tensor source = result.requires_grad() ? table : table.detach();
+    result.looked_up() = std::make_shared<LookedUp>(
+        LookedUp{source, ids, source.origin().node, {table.array(), ids.array(), rows}});
+  }
+  return result;
 }
 
 Tensor index_select(const Tensor& x, int axis, const Tensor& ids) {

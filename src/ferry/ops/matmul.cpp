@@ -1,6 +1,8 @@
 #include <ferry/core/kernels.h>
 #include <ferry/core/record.h>
 #include <ferry/ops/check.h>
+#include <ferry/ops/index.h>
+#include <ferry/ops/looked_up.h>
 #include <ferry/ops/matmul.h>
 #include <ferry/ops/shape.h>
 
@@ -61,6 +63,12 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   if (bias.defined()) {
     check_alike("linear", "the input", x, "the bias", bias);
     check_shape("linear", "the bias", bias, {weight.size(0)});
+  }
+  if (const auto& source = x.looked_up(); source && source->describes(x)) {
+    const Tensor ids = reshape(source->ids, x.shape().without(x.rank() - 1));
+    Tensor y = lookup(linear(source->table, weight, bias), ids);
+    y.looked_up() = nullptr;  // `recurrent` goes on to overwrite it
+    return y;
   }
   const Array rows = kernel::as_rows(x.array());
   const Array y =

@@ -64,7 +64,13 @@ Tensor reshape(const Tensor& x, const Shape& shape) {
   if (checked_count(resolved) != x.count()) {
     fail("reshape: the shape ", x.shape(), " cannot become ", shape);
   }
-  return resolved == x.shape() ? x : reshaped(x, kernel::reshape(x.array(), resolved));
+  if (resolved == x.shape()) return x;
+  Tensor result = reshaped(x, kernel::reshape(x.array(), resolved));
+  if (x.looked_up() && !x.is_leaf() && result.requires_grad() == x.requires_grad() &&
+      resolved.rank() > 0 && resolved.back() == x.size(-1)) {
+    result.looked_up() = x.looked_up();
+  }
+  return result;
 }
 
 Tensor flatten(const Tensor& x, int first, int last) {

@@ -16,7 +16,7 @@ struct Tile {
   const T* a;
   Index a_row_stride, a_column_stride;
   const T* b;
-  Index b_row_stride;
+  Index b_row_stride, b_panel_stride;
   T* c;
   Index c_row_stride;
   const T* addend;  ///< c, a bias with a stride of 0, or null
@@ -29,9 +29,9 @@ template <class T, int Rows, int Packets>
 [[gnu::flatten]] void multiply_tile(const Tile<T>& tile) {
   constexpr int width = lanes<T>;
   Packet<T> sums[Rows][Packets];
-#pragma GCC unroll 8
+#pragma GCC unroll 16
   for (int i = 0; i < Rows; ++i) {
-#pragma GCC unroll 8
+#pragma GCC unroll 16
     for (int j = 0; j < Packets; ++j) {
       sums[i][j] = 0;
       __builtin_prefetch(tile.c + i * tile.c_row_stride + j * width, 1);
@@ -42,18 +42,19 @@ template <class T, int Rows, int Packets>
   const T* b = tile.b;
   for (Index k = tile.depth; k > 0; --k, a += tile.a_column_stride, b += tile.b_row_stride) {
     Packet<T> right[Packets];
-#pragma GCC unroll 8
-    for (int j = 0; j < Packets; ++j) right[j] = load(b + j * width);
-#pragma GCC unroll 8
+#pragma GCC unroll 16
+    for (int j = 0; j < Packets; ++j)
+      right[j] = load(b + j / tile_packets * tile.b_panel_stride + j % tile_packets * width);
+#pragma GCC unroll 16
     for (int i = 0; i < Rows; ++i) {
       const Packet<T> left = a[i * tile.a_row_stride];
-#pragma GCC unroll 8
+#pragma GCC unroll 16
       for (int j = 0; j < Packets; ++j) sums[i][j] = multiply_add(left, right[j], sums[i][j]);
     }
   }
 
   const auto finish = [&sums, tile](auto last_width) {
-#pragma GCC unroll 8
+#pragma GCC unroll 16
     for (int i = 0; i < Rows; ++i) {
       const auto put = [&](int j, auto count) {
         Packet<T> sum = sums[i][j];
@@ -61,7 +62,7 @@ template <class T, int Rows, int Packets>
           sum = sum + load(tile.addend + i * tile.addend_row_stride + j * width, count);
         store(tile.c + i * tile.c_row_stride + j * width, sum, count);
       };
-#pragma GCC unroll 8
+#pragma GCC unroll 16
       for (int j = 0; j < Packets - 1; ++j) put(j, Whole{});
       put(Packets - 1, last_width);
     }
@@ -73,15 +74,31 @@ template <class T, int Rows, int Packets>
   }
 }
 
+/// A thin tile takes several panels at once, to have enough independent sums to hide their latency.
+constexpr int panels_per_tile(Index rows) {
+  return rows == 1 ? 12 / tile_packets : rows == 2 ? 2 : 1;
+}
+
+constexpr int most_packets = panels_per_tile(1) * tile_packets;
+
+template <class T, int Rows, int Packets>
+constexpr void (*tile_kernel())(const Tile<T>&) {
+  if constexpr (Packets <= panels_per_tile(Rows) * tile_packets)
+    return multiply_tile<T, Rows, Packets>;
+  return nullptr;
+}
+
 template <class T>
 constexpr auto tile_kernels = []<int... I>(std::integer_sequence<int, I...>) {
-  return std::array{multiply_tile<T, I / tile_packets + 1, I % tile_packets + 1>...};
-}(std::make_integer_sequence<int, tile_rows * tile_packets>{});
+  return std::array{tile_kernel<T, I / most_packets + 1, I % most_packets + 1>()...};
+}(std::make_integer_sequence<int, tile_rows * most_packets>{});
 
 /// `count` things in the fewest parts of at most `largest`, as equal as can be.
 struct EvenParts {
   EvenParts(Index count, Index largest)
-      : parts(ceil_div(count, largest)), small(count / parts), larger(count - small * parts) {}
+      : parts(ceil_div(count, largest)),
+        small(parts == 1 ? count : count / parts),
+        larger(count - small * parts) {}
 
   Index size(Index part) const { return small + (part < larger ? 1 : 0); }
   Index start(Index part) const { return part * small + std::min(part, larger); }
@@ -107,6 +124,7 @@ void multiply_panels(const Matrix<T>& a, const Panels<T>& b, const Matrix<T>& c,
                      bool accumulate, Index first, Index last) {
   const EvenParts row_blocks(a.rows, block_rows);
   const EvenParts depth_blocks(a.columns, block_depth);
+  const Index panels = panels_per_tile(a.rows);
   std::optional<Storage> scratch;
   if (a.row_stride == 1 && a.column_stride > block_rows + lanes<T>) {
     scratch.emplace(Device::cpu(), (block_rows + lanes<T>)*depth_blocks.size(0) * sizeof(T));
@@ -122,18 +140,20 @@ void multiply_panels(const Matrix<T>& a, const Panels<T>& b, const Matrix<T>& c,
       if (scratch) left = compact(left, reinterpret_cast<T*>(scratch->address()));
       const bool adds_to_c = accumulate || k > 0;
 
-      for (Index panel = first; panel < last; ++panel) {
+      for (Index panel = first; panel < last; panel += panels) {
         const Index column = panel * panel_width<T>;
-        const Index columns = std::min(panel_width<T>, c.columns - column);
+        const Index columns =
+            std::min(std::min(panels, last - panel) * panel_width<T>, c.columns - column);
         const Index packets = ceil_div(columns, lanes<T>);
         for (Index part = 0; part < tiles.parts; ++part) {
           T* out = c.at(top + tiles.start(part), column);
-          tile_kernels<T>[(tiles.size(part) - 1) * tile_packets + packets - 1](
+          tile_kernels<T>[(tiles.size(part) - 1) * most_packets + packets - 1](
               {.a = left.at(tiles.start(part), 0),
                .a_row_stride = left.row_stride,
                .a_column_stride = left.column_stride,
                .b = b.data + panel * b.panel_stride + k * b.row_stride,
                .b_row_stride = b.row_stride,
+               .b_panel_stride = b.panel_stride,
                .c = out,
                .c_row_stride = c.row_stride,
                .addend = adds_to_c ? out
@@ -162,9 +182,12 @@ void multiply(const Matrix<T>& a, const Panels<T>& b, const Matrix<T>& c, const 
   const Index panels = ceil_div(c.columns, panel_width<T>);
   const double cycles = product_cycles<T>(c.rows, c.columns, a.columns);
   // Threads share out the larger operand, and each reads all of the smaller one.
-  const Index share = ceil_div(panels, threads());
-  const bool panels_divide_well = share * panel_width<T> * threads() <= c.columns * 9 / 8;
-  if (c.rows < c.columns && (panels_divide_well || c.rows < 2 * tile_rows * threads())) {
+  const auto by_panels = [&] {
+    const Index count = threads();
+    const bool divide_well = ceil_div(panels, count) * panel_width<T> * count <= c.columns * 9 / 8;
+    return c.rows < c.columns && (divide_well || c.rows < 2 * tile_rows * count);
+  };
+  if (c.rows == 1 || by_panels()) {
     parallel_for(panels, cycles / panels, [&](Index first, Index last) {
       multiply_panels(a, b, c, bias, accumulate, first, last);
     });
