@@ -21,12 +21,26 @@ function(ferry_warnings target)
                                            $<$<BOOL:${FERRY_WERROR}>:-Werror>)
 endfunction()
 
+# Marks the only sources that depend on the instruction set. They say where to fuse a multiply and an
+# add, so that an element's value does not depend on which loop the compiler put it in. The attribute
+# and initialization warnings are about Eigen's packets.
+function(ferry_cpu_kernels)
+  set(options -ffp-contract=off -Wno-ignored-attributes)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    list(APPEND options -Wno-maybe-uninitialized -Wno-uninitialized)
+  endif()
+  if(FERRY_NATIVE)
+    list(APPEND options -march=native)
+  endif()
+  set_source_files_properties(${ARGN} PROPERTIES COMPILE_OPTIONS "${options}")
+endfunction()
+
 include(cmake/cuda.cmake)
 add_subdirectory(src/ferry)
-if(EXISTS ${PROJECT_SOURCE_DIR}/benchmarks/CMakeLists.txt)
+if(PROJECT_IS_TOP_LEVEL)
   add_subdirectory(benchmarks)
 endif()
-if(FERRY_TESTS AND EXISTS ${PROJECT_SOURCE_DIR}/tests/CMakeLists.txt)
+if(FERRY_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()

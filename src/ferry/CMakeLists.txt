@@ -36,20 +36,8 @@ endif()
 set_source_files_properties(backends/devices.cpp PROPERTIES
                             COMPILE_DEFINITIONS FERRY_BUILT_CUDA_PLUGIN="${cuda_plugin}")
 
-# Only the kernels depend on the instruction set. They say where to fuse a multiply and an add, so
-# that an element's value does not depend on which loop the compiler put it in. GCC's attribute and
-# initialization warnings are about Eigen's packets.
 file(GLOB kernels CONFIGURE_DEPENDS backends/cpu/*.cpp)
-set(kernel_options -ffp-contract=off -Wno-ignored-attributes
-                   $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized -Wno-uninitialized>)
-if(FERRY_NATIVE)
-  list(APPEND kernel_options -march=native)
-endif()
-set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS "${kernel_options}")
+ferry_cpu_kernels(${kernels})
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/models/CMakeLists.txt)
-  add_subdirectory(models)
-endif()
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cli/CMakeLists.txt)
-  add_subdirectory(cli)
-endif()
+add_subdirectory(models)
+add_subdirectory(cli)

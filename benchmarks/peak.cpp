@@ -1,0 +1,34 @@
+#include "peak.h"
+
+#include <benchmark/benchmark.h>
+#include <ferry/backends/cpu/packet.h>
+#include <ferry/backends/cpu/parallel.h>
+#include <ferry/core/device.h>
+
+namespace ferry::bench {
+namespace {
+
+constexpr int chains = 12;  // more than the latency times the number of units
+constexpr int rounds = 1'000'000;
+
+}  // namespace
+
+void multiply_add_on_all_threads() {
+  cpu::parallel_for(threads(), rounds, [](Index begin, Index end) {
+    float half = 0.5F;
+    benchmark::DoNotOptimize(half);
+    const cpu::Packet<float> factor = half;
+    std::array<cpu::Packet<float>, chains> sums;
+    for (int i = 0; i < chains; ++i) sums[i] = i;
+    for (Index round = 0; round < rounds * (end - begin); ++round) {
+      for (auto& sum : sums) sum = multiply_add(sum, factor, factor);
+    }
+    cpu::Packet<float> total = 0;
+    for (const auto& sum : sums) total = total + sum;
+    benchmark::DoNotOptimize(total);
+  });
+}
+
+double flops_of_multiply_add() { return 2.0 * chains * cpu::lanes<float> * rounds * threads(); }
+
+}  // namespace ferry::bench

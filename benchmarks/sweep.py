@@ -1,0 +1,49 @@
+"""Times the cases of ferry-cases beside their PyTorch twins, and lists them, worst first."""
+
+import argparse
+import json
+import statistics
+from collections import defaultdict
+
+from programs import HERE, add_common_arguments, run, run_cases
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add_common_arguments(parser)
+    parser.add_argument("--filter", default="/", help="a regular expression for the cases' names")
+    parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--seconds", type=float, default=0.1, help="for each case")
+    args = parser.parse_args()
+
+    rows = []
+    for threads in args.threads:
+        ours = run_cases(args.bin, args.filter, threads, args.seconds)
+        ours.pop("peak", None)
+        peer = [
+            args.torch,
+            HERE / "peers/cases.py",
+            "--threads",
+            threads,
+            "--seconds",
+            args.seconds,
+        ]
+        for name, seconds in json.loads(run(peer, "\n".join(ours), peer=True).output).items():
+            mine, theirs = ours[name]["real_time"], 1e6 * seconds
+            rows.append((theirs / mine, name, threads, mine, theirs))
+
+    print(f"{'case':<52}threads   ferry, us PyTorch, us   ratio")
+    families = defaultdict(list)
+    for ratio, name, threads, mine, theirs in sorted(rows):
+        print(f"{name:<52}{threads:>7}{mine:>12.2f}{theirs:>12.2f}{ratio:>8.2f}")
+        families[name.partition("/")[0]].append(ratio)
+    for family, ratios in sorted(families.items()):
+        slower = sum(ratio < 1 for ratio in ratios)
+        mean = statistics.geometric_mean(ratios)
+        print(
+            f"{family}: {slower} of {len(ratios)} slower, worst {ratios[0]:.2f}, typical {mean:.2f}"
+        )
+
+
+if __name__ == "__main__":
+    main()
