@@ -224,7 +224,8 @@ def main() -> None:
             share = ours.rate * 1e6 * MEGAFLOPS[name] / peak
             print(
                 f"| `{name}` | {ours.rate:,.0f} | {best.peer} {best.rate:,.0f} "
-                f"| {ratios[name]:.2f}x | {share:.0%} | {ours.peak_mib:.0f} / {torch.peak_mib:.0f} |",
+                f"| {ratios[name]:.2f}x | {share:.0%} "
+                f"| {ours.peak_mib:.0f} / {torch.peak_mib:.0f} |",
                 flush=True,
             )
         if ratios:

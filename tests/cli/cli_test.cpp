@@ -190,7 +190,7 @@ TEST_CASE("wrong usage is status 2, and a failure status 1, each with one messag
   CHECK(shell.refuses(1, "ferry train seq2seq --pairs text.txt --out x", {"text.txt, line 1"}));
   CHECK(shell.refuses(1, "$CHAR --out x --device cuda:99", {"cuda:99 cannot be used: "}));
   CHECK(shell.run("test -e x").status == 1);
-  CHECK(contains(shell.succeeds("ferry devices").out, {"cpu", "sim"}));
+  CHECK(contains(shell.succeeds("ferry devices --check").out, {"cpu", "sim", "LSTM", "seq2seq"}));
 }
 
 TEST_CASE("a run that is interrupted, killed or out of disk goes on to the same bits") {

@@ -219,6 +219,18 @@ TEST_CASE("attention weights belong to the hypothesis that is returned") {
   }
 }
 
+TEST_CASE("beam search waits for the device once a step") {
+  for_each_device([](Device device) {
+    Seq2Seq model = translator();
+    model.output.bias.detach()[end_id].assign(tensor<float>(-1e4));
+    model.to(device);
+    const std::vector<Ids> sources{{4, 5, 4}, {5}};
+    const auto before = device.downloads();
+    beam_search(model, sources, {.length_factor = 1, .length_margin = 2});
+    CHECK(device.downloads() - before == (device.is_host() ? 0 : 6));
+  });
+}
+
 TEST_CASE("markup in a word stays text in a plot") {
   const Seq2Seq model = translator();
   LineReader input = LineReader::of("<script>x</script> R&D ]]> \x01 中", "input");

@@ -25,6 +25,77 @@ Verdict differentiates(Layer& layer, Tensors leaves, Device device, const Run& r
   return {check ? "" : check.report};
 }
 
+TEST_CASE("a layer on many rows of a small table equals one on a copy of those rows") {
+  for_each_device([](Device device) {
+    nn::LookupTable table(3, 4);
+    nn::GRU gru(4, 5);
+    to(device, table, gru);
+    const Tensor ids = randint({5, 4}, 0, 3, device);
+    const Tensor other_ids = randint({5, 4}, 0, 3, device);
+    const auto negated_gradient = [](const Tensor& x) {
+      return custom_function(
+          {x}, [](const Tensors& in) { return in[0]; },
+          [](const Tensor& dy, const Tensors&, const Tensor&) { return Tensors{-dy}; });
+    };
+    const auto unrecorded = [](const auto& make) {
+      const NoGrad no_grad;
+      return make();
+    };
+    // Each makes rows that a shortcut through the table could mistake for a plain lookup.
+    const std::function<Tensor()> makers[] = {
+        [&] { return table(ids); },
+        [&] { return reshape(table(ids), {2, 10, 4}); },
+        [&] { return table(ids).detach(); },
+        [&] { return negated_gradient(table(ids)); },
+        [&] { return unrecorded([&] { return table(ids); }); },
+        [&] { return unrecorded([rows = table(ids)] { return reshape(rows, {2, 10, 4}); }); },
+        [&] {
+          const Tensor rows = table(ids);
+          rows.detach()[0].assign(ones({}));
+          return rows;
+        },
+        [&] {
+          const Tensor changing = clone(ids);
+          const Tensor rows = lookup(table.weight.detach(), changing);
+          changing.assign(other_ids);
+          return rows;
+        },
+        [&] {
+          const Tensor changing = clone(table.weight.detach());
+          const Tensor rows = lookup(changing, ids);
+          changing.assign(zeros({}));
+          return rows;
+        }};
+    for (const auto& make : makers) {
+      const auto results = [&](const Tensor& rows) {
+        const Tensor output = gru(rows).output;
+        sum(square(output)).backward();
+        const Tensor of_table = table.weight.grad();
+        const Tensors all{output, gru.weights(0).weight_ih.grad(),
+                          of_table.defined() ? of_table : zeros({})};
+        table.clear_grad();
+        gru.clear_grad();
+        return all;
+      };
+      CHECK(near_state(results(make()), results(clone(make()))));
+    }
+  });
+}
+
+TEST_CASE("a device that differs from the CPU, or fails, is found out") {
+  const auto finding = [](const std::function<Tensor(bool)>& value) {
+    return compare_with_cpu("it", Device::sim(),
+                            [&](Device device) { return Tensors{value(device.is_host())}; })
+        .fault;
+  };
+  CHECK(finding([](bool) { return randn({3}); }).empty());
+  CHECK(contains(finding([](bool host) { return full({3}, host ? 1 : 1.001); }), {"off by"}));
+  CHECK(
+      contains(finding([](bool host) { return full({3}, host ? 1 : not_a_number); }), {"off by"}));
+  CHECK(
+      contains(finding([](bool host) { return reshape(ones({3}), {host ? 3 : 2}); }), {"reshape"}));
+}
+
 TEST_CASE("gradients of the basic layers") {
   for_each_device([](Device device) {
     nn::Sequential net(nn::LookupTable(4, 3), nn::Linear(3, 4), nn::LayerNorm(4), nn::ReLU(),

@@ -2,6 +2,7 @@
 #include <ferry/cli/progress.h>
 #include <ferry/core/files.h>
 #include <ferry/models/demo.h>
+#include <ferry/models/device_check.h>
 #include <ferry/models/evaluate.h>
 #include <ferry/models/plot.h>
 #include <fmt/format.h>
@@ -29,7 +30,9 @@ void tell(std::string_view message) { fmt::print(stderr, "{}\n", message); }
 
 Device start(const Flags& flags) {
   if (flags.threads) set_threads(*flags.threads);
-  return Device::parse(flags.device);
+  const Device device = Device::parse(flags.device);
+  device.allow_tf32(flags.tf32);
+  return device;
 }
 
 Recipe recipe_of(const Flags& flags) {
@@ -188,11 +191,25 @@ int info(const Flags& flags) {
   return 0;
 }
 
-int devices(const Flags&) {
+int devices(const Flags& flags) {
+  Index faults = 0;
   for (const Device device : Device::all()) {
     print(fmt::format("{:<8}{}{}\n", device.name(), device.description(),
                       device == Device::best() ? " (auto)" : ""));
+    if (!flags.check || device.is_host()) continue;
+    for (const auto check : {check_device, check_models}) {
+      for (const auto& [subject, fault] : check(device)) {
+        print(fmt::format("  {:<22}{}\n", subject, fault.empty() ? "ok" : "FAILED: " + fault));
+        faults += fault.empty() ? 0 : 1;
+      }
+    }
   }
+  try {
+    Device::cuda();
+  } catch (const Error& error) {
+    tell(error.what());
+  }
+  if (faults > 0) fail(faults, " of the comparisons with the CPU failed");
   return 0;
 }
 

@@ -14,6 +14,7 @@ struct DataFiles {
 
 struct Flags {
   std::string device = "auto";
+  bool tf32 = false;
   std::optional<int> threads;
   std::optional<std::uint64_t> seed;
   std::string encoding = "UTF-8";
@@ -28,6 +29,7 @@ struct Flags {
   std::string plot;
   bool per_line = false;
   bool bleu = false;
+  bool check = false;
 };
 
 int demo(const Flags& flags);

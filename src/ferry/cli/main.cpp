@@ -90,6 +90,7 @@ void add_config(CLI::App& app) {
 
 void add_common(CLI::App& app, Flags& flags) {
   app.add_option("--device", flags.device, "auto, cpu, cuda[:N] or sim")->type_name("NAME");
+  app.add_flag("--tf32", flags.tf32, "Let a GPU multiply faster, with about three digits");
   add_count(app, "--threads", flags.threads, "CPU threads (default: all cores)", 1, 1024);
   app.add_option("--seed", flags.seed, "Seed of all randomness")
       ->type_name("N")
@@ -154,7 +155,8 @@ class Program {
     define_translate(model_command("translate", "Translate with a seq2seq model", translate));
     define_eval(model_command("eval", "Score a model on given text", eval));
     model_command("info", "Describe a model", info);
-    command(app_, "devices", "List the devices", devices);
+    command(app_, "devices", "List the devices", devices)
+        .add_flag("--check", flags_.check, "Compare each one with the CPU");
   }
 
   int run(int argc, char** argv) {

@@ -59,7 +59,7 @@ PairBatch PairBatch::of(std::span<const Ids> sources, std::span<const Ids> targe
     fail("a batch has ", sources.size(), " sources but ", targets.size(), " targets");
   }
   std::vector<Index> order = positions(std::ssize(targets));
-  std::ranges::stable_sort(order, std::greater{}, [&](Index i) { return targets[i].size(); });
+  std::ranges::sort(order, {}, [&](Index i) { return std::pair(-std::ssize(targets[i]), i); });
   PairBatch batch{padded(sources, order, end_id), padded(targets, order, start_id), {}, {}};
 
   std::vector<Index> expected;
@@ -87,7 +87,8 @@ PairBatch PairEncoder::batch(std::span<const Index> rows) const {
 
 Groups group_by_length(std::vector<Index> items, const LengthsOf& lengths_of, BatchLimits limits) {
   if (limits.sentences < 0 || limits.tokens < 0) fail("a batch's limits cannot be negative");
-  std::ranges::stable_sort(items, {}, std::cref(lengths_of));
+  std::stable_sort(items.begin(), items.end(),
+                   [&](Index a, Index b) { return lengths_of(a) < lengths_of(b); });
   Groups groups;
   Index widest = 0;
   for (const Index item : items) {

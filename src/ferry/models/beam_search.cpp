@@ -8,35 +8,56 @@ namespace {
 
 /// A row of the decoder: the hypothesis in row `parent` of the step before, and one more word.
 struct Branch {
-  float score = -INFINITY;  ///< the summed log-probability; -inf in a row that only fills up
   Index parent = 0;
-  Index word = pad_id;
+  Index word = pad_id;  ///< stays so in a row that only fills up
+  Index rank = 0;       ///< where its score is in that step's Ranking
 };
 
-bool ranks_higher(const Branch& a, const Branch& b) {
-  return std::tie(b.score, a.parent, a.word) < std::tie(a.score, b.parent, b.word);
-}
+/// The best continuations of each live sentence, best first. They are scored and ranked on the
+/// device, and the host waits once, for these few.
+class Ranking {
+ public:
+  /// For each row, `so_far` is its summed log-probability and `must_end` whether it is at its cap.
+  Ranking(const Tensor& logits, const Tensor& so_far, const Tensor& must_end, Index sentences,
+          Index beam)
+      : sentences_(sentences) {
+    // A row can supply the whole beam, after three marks that do not go on.
+    const auto [best, ids] = top_k(logits, std::min(beam + 3, logits.size(1)));
+    const Tensor barred = must_end | ((ids < Index{mark_count}) & (ids != Index{unknown_id}));
+    const Tensor choices =
+        cat({slice(logits, 1, end_id, end_id + 1), masked_fill(best, barred, -INFINITY)}, 1);
+    const Tensor words = cat(
+        {full({ids.size(0), 1}, Index{end_id}, like(ids)), masked_fill(ids, barred, Index{pad_id})},
+        1);
+    choices_per_row_ = choices.size(1);
 
-/// All that the host needs of a step's logits: a few words for each row.
-struct Shortlist {
-  Shortlist(const Tensor& logits, Index beam)
-      // A row can supply the whole beam, after three marks that do not go on.
-      : width(std::min(beam + 3, logits.size(1))) {
-    const auto [best, ids] = top_k(logits, width);
-    const Tensor end = slice(logits, 1, end_id, end_id + 1);
-    log_probabilities = (cat({best, end}, 1) - logsumexp(logits, 1, true)).to_vector<float>();
-    words = ids.to_vector<Index>();
+    const auto by_sentence = [&](const Tensor& rows) {
+      return flatten(transpose(reshape(rows, {-1, sentences, choices_per_row_}), 0, 1), 1);
+    };
+    const Tensor totals = by_sentence(so_far + (choices - logsumexp(logits, 1, true)));
+    length = std::min(2 * beam, totals.size(1));
+    const auto [values, places] = top_k(totals, length, 1);
+    scores_ = cat({flatten(values), full({1}, -INFINITY, like(values))});
+    table_ = stack({cast(values, DType::float64), places, gather(by_sentence(words), 1, places)}, 2)
+                 .to_vector<double>();
   }
 
-  Index word(Index row, Index k) const { return words[row * width + k]; }
-  float log_probability(Index row, Index k) const {
-    return log_probabilities[row * (width + 1) + k];
+  Branch branch(Index sentence, Index place) const {
+    const Index rank = sentence * length + place;
+    const Index hypothesis = static_cast<Index>(table_[3 * rank + 1]) / choices_per_row_;
+    return {hypothesis * sentences_ + sentence, static_cast<Index>(table_[3 * rank + 2]), rank};
   }
-  float of_ending(Index row) const { return log_probability(row, width); }
+  Branch filler() const { return {.rank = sentences_ * length}; }
+  double score(const Branch& branch) const { return table_[3 * branch.rank]; }
+  /// [ranks, 1], still on the device.
+  Tensor scores(const Tensor& ranks) const { return unsqueeze(index_select(scores_, 0, ranks), 1); }
 
-  Index width;
-  std::vector<float> log_probabilities;
-  std::vector<Index> words;
+  Index length;  ///< of each sentence's list
+
+ private:
+  Index sentences_, choices_per_row_;
+  Tensor scores_;
+  std::vector<double> table_;  // the score, the place among a sentence's choices, and the word
 };
 
 /// The decoder's rows are laid out as [hypotheses, live sentences], so all the hypotheses of a
@@ -48,19 +69,23 @@ class Search {
         sources_(sources),
         options_(options),
         live_(positions(std::ssize(sources))),
-        steps_{{std::vector(sources.size(), Branch{0, 0, start_id})}},
+        steps_{{std::vector(sources.size(), Branch{.word = start_id})}},
         ended_(sources.size()) {}
 
   std::vector<std::vector<Hypothesis>> run() && {
     const Device device = model_.device();
     auto [memory, decoding] = model_.encode(Padded::sources(sources_));
     source_steps_ = memory.values.size(1);
+    Tensor scores = zeros({std::ssize(live_), 1}, like(memory.values));
     while (true) {
       decoding = model_.step(model_.target_embedding(column(&Branch::word)), decoding, memory);
       if (options_.attention) steps_.back().weights = decoding.weights.to_vector<float>();
-      const std::vector<Index> kept = advance({model_.output(decoding.features), options_.beam});
+      const Ranking ranking(model_.output(decoding.features), scores,
+                            copy_to(device, rows_at_cap()), std::ssize(live_), options_.beam);
+      const std::vector<Index> kept = advance(ranking);
       if (kept.empty()) break;
 
+      scores = ranking.scores(copy_to(device, column(&Branch::rank)));
       if (std::ssize(kept) < memory.values.size(0)) memory = memory.select(tensor(kept));
       const Tensor parents = copy_to(device, column(&Branch::parent));
       for (Tensor* part : {&decoding.state.h, &decoding.state.c}) {
@@ -72,7 +97,8 @@ class Search {
     }
     for (auto& hypotheses : ended_) {
       if (hypotheses.empty()) fail("translate: the model's scores are not finite");
-      std::ranges::stable_sort(hypotheses, std::greater{}, &Hypothesis::score);
+      std::stable_sort(hypotheses.begin(), hypotheses.end(),
+                       [](const auto& a, const auto& b) { return a.score > b.score; });
     }
     return std::move(ended_);
   }
@@ -90,20 +116,34 @@ class Search {
     return tensor(values);
   }
 
+  bool is_at_cap(Index sentence) const {
+    return std::ssize(steps_) >=
+           options_.length_factor * (std::ssize(sources_[sentence]) + 1) + options_.length_margin;
+  }
+
+  /// bool [rows, 1]
+  Tensor rows_at_cap() const {
+    std::vector<char> capped(steps_.back().rows.size());
+    for (std::size_t row = 0; row < capped.size(); ++row)
+      capped[row] = is_at_cap(live_[row % live_.size()]);
+    return from_memory(capped.data(), std::ssize(capped), {std::ssize(capped), 1},
+                       {DType::boolean});
+  }
+
   /// Makes the next step's rows, and returns the places in `live_` of the sentences that go on.
-  std::vector<Index> advance(const Shortlist& shortlist) {
+  std::vector<Index> advance(const Ranking& ranking) {
     std::vector<Index> kept;
     std::vector<std::vector<Branch>> beams;
     std::size_t widest = 0;
     for (Index place = 0; place < std::ssize(live_); ++place) {
-      std::vector<Branch> beam = extend(place, shortlist);
+      std::vector<Branch> beam = extend(place, ranking);
       if (beam.empty() || std::ssize(ended_[live_[place]]) >= options_.beam) continue;
       widest = std::max(widest, beam.size());
       kept.push_back(place);
       beams.push_back(std::move(beam));
     }
     std::vector<Branch>& rows = steps_.emplace_back().rows;
-    rows.resize(widest * kept.size());
+    rows.resize(widest * kept.size(), ranking.filler());
     for (std::size_t i = 0; i < kept.size(); ++i) {
       live_[i] = live_[kept[i]];
       for (std::size_t k = 0; k < beams[i].size(); ++k) rows[k * kept.size() + i] = beams[i][k];
@@ -114,44 +154,27 @@ class Search {
 
   /// Ends the hypotheses whose end mark is among a sentence's `beam` best continuations, and
   /// returns the `beam` best of the others.
-  std::vector<Branch> extend(Index place, const Shortlist& shortlist) {
+  std::vector<Branch> extend(Index place, const Ranking& ranking) {
     const Index sentence = live_[place];
-    const Index cap =
-        options_.length_factor * (std::ssize(sources_[sentence]) + 1) + options_.length_margin;
-    const std::vector<Branch>& rows = steps_.back().rows;
-    std::vector<Branch> candidates;
-    candidates.reserve(rows.size() / live_.size() * shortlist.width);
-    for (Index row = place; row < std::ssize(rows); row += std::ssize(live_)) {
-      if (!std::isfinite(rows[row].score)) continue;
-      if (std::ssize(steps_) >= cap) {
-        const float score = rows[row].score + shortlist.of_ending(row);
-        if (!std::isnan(score)) candidates.push_back({score, row, end_id});
-        continue;
-      }
-      for (Index k = 0; k < shortlist.width; ++k) {
-        const Branch next{rows[row].score + shortlist.log_probability(row, k), row,
-                          shortlist.word(row, k)};
-        if (next.word != pad_id && next.word != start_id && std::isfinite(next.score)) {
-          candidates.push_back(next);
-        }
-      }
-    }
-
-    const Index ranked = std::min(2 * options_.beam, std::ssize(candidates));
-    std::ranges::partial_sort(candidates, candidates.begin() + ranked, ranks_higher);
     std::vector<Branch> beam;
-    for (Index rank = 0; rank < ranked && std::ssize(beam) < options_.beam; ++rank) {
-      if (candidates[rank].word != end_id) {
-        beam.push_back(candidates[rank]);
-      } else if (rank < options_.beam) {
-        ended_[sentence].push_back(trace_back(candidates[rank], sentence));
+    for (Index k = 0; k < ranking.length && std::ssize(beam) < options_.beam; ++k) {
+      const Branch next = ranking.branch(place, k);
+      const double score = ranking.score(next);
+      // At its cap a hypothesis ends, even where the model gives that no chance.
+      const bool forced = next.word == end_id && is_at_cap(sentence) && !std::isnan(score) &&
+                          steps_.back().rows[next.parent].word != pad_id;
+      if (!std::isfinite(score) && !forced) continue;
+      if (next.word != end_id) {
+        beam.push_back(next);
+      } else if (k < options_.beam) {
+        ended_[sentence].push_back(trace_back(next, score, sentence));
       }
     }
     return beam;
   }
 
-  Hypothesis trace_back(const Branch& ending, Index sentence) const {
-    Hypothesis result{{}, ending.score / static_cast<double>(steps_.size()), {}};
+  Hypothesis trace_back(const Branch& ending, double score, Index sentence) const {
+    Hypothesis result{{}, score / static_cast<double>(steps_.size()), {}};
     Index row = ending.parent;
     for (const Step& step : steps_ | std::views::reverse) {
       if (options_.attention) {
