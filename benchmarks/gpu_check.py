@@ -10,6 +10,7 @@ import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,6 +20,8 @@ import generated_data
 ROOT = Path(__file__).resolve().parent.parent
 SUITES = ["cuda", "backends", "ops", "nn", "core", "models"]
 TRAINING = ["char-small", "char-large", "char-gru", "reverse", "luong", "vis-lstm", "custom-cell"]
+# Of the time that is left when a step starts, so that one which hangs cannot starve the later ones.
+SHARES = {"tests": 4, "time": 4, "cudnn": 1, "sanitizer": 2}
 Command = list[str | Path]
 PEER: Command = [sys.executable, ROOT / "benchmarks/peers/peer.py"]
 
@@ -29,6 +32,16 @@ class Outcome:
     passed: bool
     summary: str
     output: str = ""
+
+
+def stop(process: subprocess.Popen[str]) -> str:
+    """Returns its output. It is asked first, so that a suite can name the test that it was in."""
+    for request in (signal.SIGTERM, signal.SIGKILL):
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, request)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return process.communicate(timeout=3)[0]
+    return ""
 
 
 @dataclass
@@ -61,12 +74,13 @@ class Check:
         try:
             output = process.communicate(timeout=seconds)[0]
         except subprocess.TimeoutExpired:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            output = process.communicate()[0] + f"\nstopped after {seconds:.0f} s"
+            output = stop(process) + f"\nstopped after {seconds:.0f} s"
+        except KeyboardInterrupt:
+            stop(process)
+            raise
         with (self.logs / f"{name.split()[0]}.log").open("a") as log:
             log.write(f"==== {name}: exit status {process.returncode}\n{output}\n")
-        last_line = output.strip().rpartition("\n")[2]
+        last_line = output.strip().rpartition("\n")[2] or f"exit status {process.returncode}"
         return Outcome(name, process.returncode == 0, last_line, output)
 
     def report(self, outcome: Outcome) -> None:
@@ -109,16 +123,50 @@ def build(check: Check) -> None:
     )
 
 
-def run_suites(check: Check, label: str, prefix: Command, seconds: float) -> None:
-    def run_suite(suite: str) -> Outcome:
-        outcome = check.run(f"{label} {suite}", [*prefix, check.program(f"test-{suite}")], seconds)
-        counts = re.findall(r"(?:test cases|ERROR SUMMARY):.*|stopped after.*", outcome.output)
+def run_together(check: Check, commands: dict[str, Command], seconds: float) -> None:
+    def run(name: str) -> Outcome:
+        outcome = check.run(name, commands[name], seconds)
+        counts = re.findall(r"(?:test cases|\w+ SUMMARY):.*|stopped after.*", outcome.output)
         outcome.summary = " ".join("; ".join(counts).split()) or outcome.summary
         return outcome
 
-    with ThreadPoolExecutor(len(SUITES)) as pool:
-        for outcome in pool.map(run_suite, SUITES):
+    with ThreadPoolExecutor(len(commands)) as pool:
+        for outcome in pool.map(run, commands):
             check.report(outcome)
+
+
+def suites(check: Check, label: str, prefix: Command) -> dict[str, Command]:
+    return {
+        f"{label} {suite}": [*prefix, check.program(f"test-{suite}"), "--test-suite-exclude=alone"]
+        for suite in SUITES
+    }
+
+
+def run_tests(check: Check) -> None:
+    devices: Command = [check.program("ferry"), "devices", "--check"]
+    run_together(check, {"tests devices --check": devices, **suites(check, "tests", [])}, 180)
+    alone: Command = [check.program("test-cuda"), "--test-suite=alone"]
+    run_together(check, {"tests out of memory": alone}, 30)
+
+
+def run_sanitizer(check: Check) -> None:
+    # The suites provoke API errors on purpose.
+    sanitizer: Command = ["compute-sanitizer", "--error-exitcode=1", "--report-api-errors=no"]
+    commands = suites(check, "sanitizer", sanitizer)
+    for command in commands.values():
+        # Finite differences launch the same kernels again, hundreds of thousands of times.
+        command.append("--test-case-exclude=gradients of*")
+    # Of ferry's kernels, only the teams' have barriers and shared memory.
+    teams: Command = [
+        "--kernel-name",
+        "kns=each_team",
+        check.program("ferry"),
+        "devices",
+        "--check",
+    ]
+    for tool in ("racecheck", "synccheck"):
+        commands[f"sanitizer {tool}"] = [*sanitizer, "--tool", tool, *teams]
+    run_together(check, commands, 600)
 
 
 def rate(outcome: Outcome, key: str) -> float | None:
@@ -172,7 +220,8 @@ def probe_cudnn(check: Check) -> None:
         for algorithm in ("standard", "small", "persistent")
         for precision in ("f32", "tf32", "f16")
     ]
-    for words in [["offsets"], ["padding"], ["empty-row"], ["repeat"], *timings, ["capture"]]:
+    repeats = [["repeat", "standard"], ["repeat", "small"]]
+    for words in [["offsets"], ["padding"], ["empty-row"], *repeats, *timings, ["capture"]]:
         check.report(
             check.run("cudnn " + " ".join(words), [check.program("ferry-cudnn-probe"), *words], 15)
         )
@@ -186,7 +235,7 @@ def main() -> int:
     )
     parser.add_argument("--seconds", type=float, default=560, help="the time for everything")
     parser.add_argument("--tf32", action="store_true", help="time both sides with TF32")
-    steps = ["tests", "time", "cudnn", "sanitizer"]
+    steps = list(SHARES)
     parser.add_argument(
         "--only", nargs="+", choices=steps, default=steps, help="what follows the build"
     )
@@ -198,23 +247,22 @@ def main() -> int:
     if bool(args.source) != bool(args.target) or bool(args.model) != bool(args.test_source):
         parser.error("--source goes with --target, and --model with --test-source")
 
-    check = Check(args.build, args.logs or args.build / "logs", time.monotonic() + args.seconds)
+    end = time.monotonic() + args.seconds
+    check = Check(args.build, args.logs or args.build / "logs", end)
     for folder in (check.build, check.logs):
         folder.mkdir(parents=True, exist_ok=True)
     build(check)
-    if "tests" in args.only:
-        check.report(
-            check.run("tests devices --check", [check.program("ferry"), "devices", "--check"], 60)
-        )
-        run_suites(check, "tests", [], 120)
-    if "time" in args.only:
-        time_workloads(check, args)
-    if "cudnn" in args.only:
-        probe_cudnn(check)
-    if "sanitizer" in args.only:
-        # The suites provoke API errors on purpose, such as running out of memory.
-        sanitizer: Command = ["compute-sanitizer", "--error-exitcode=1", "--report-api-errors=no"]
-        run_suites(check, "sanitizer", sanitizer, 180)
+    work: dict[str, Callable[[Check], None]] = {
+        "tests": run_tests,
+        "time": lambda check: time_workloads(check, args),
+        "cudnn": probe_cudnn,
+        "sanitizer": run_sanitizer,
+    }
+    chosen = [step for step in steps if step in args.only]
+    for i, step in enumerate(chosen):
+        now = time.monotonic()
+        check.deadline = now + (end - now) * SHARES[step] / sum(SHARES[s] for s in chosen[i:])
+        work[step](check)
 
     print("\n" + "\n".join(map(row_text, check.rows)) + f"\nThe full output is in {check.logs}.")
     return 0 if all(row.passed for row in check.rows) else 1
