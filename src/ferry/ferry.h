@@ -23,3 +23,5 @@
 #include <ferry/ops/sequence.h>
 #include <ferry/ops/shape.h>
 #include <ferry/ops/softmax.h>
+
+#include <cmath>  // INFINITY, for masks

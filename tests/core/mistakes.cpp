@@ -76,6 +76,14 @@ nn::Linear another(nn::Linear& layer) {
 #endif
 }
 
+Tensor constant(const std::tuple<Parameter>& weights) {
+#ifdef DETACHED_PARAMETERS
+  return std::get<0>(detach(weights));
+#else
+  return detach(std::get<0>(weights));
+#endif
+}
+
 std::vector<nn::Linear> several() {
 #ifdef FILLED_VECTOR
   std::vector<nn::Linear> layers(3, nn::Linear(2, 2));

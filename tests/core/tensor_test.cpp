@@ -147,6 +147,32 @@ TEST_CASE("parameters are shared by tie alone") {
   CHECK_FAILS(Parameter(ones({3})).tie(original), "tie", "[3]", "[2]");
 }
 
+TEST_CASE("a parameter takes over a tensor's memory only if nothing else can see it") {
+  Tensor alone = ones({2});
+  const std::byte* address = alone.array().address();
+  CHECK(Parameter(std::move(alone)).array().address() == address);
+
+  const Tensor kept = ones({2});
+  Parameter(kept, true).assign(zeros({}));
+  Parameter(kept.detach()).assign(zeros({}));
+  CHECK(same(kept, {1, 1}));
+  CHECK_FALSE(kept.requires_grad());
+}
+
+TEST_CASE("detach cuts a parameter off too") {
+  const Parameter weight(full({1}, 3));
+  (weight * detach(weight)).backward();
+  CHECK(same(weight.grad(), {3}));
+}
+
+TEST_CASE("map_tensors changes each defined tensor of a nest, and leaves the original") {
+  const std::vector<Tensor> given{ones({2}), {}};
+  const auto doubled = map_tensors(given, [](const Tensor& x) { return x * 2; });
+  CHECK(same(doubled[0], {2, 2}));
+  CHECK_FALSE(doubled[1].defined());
+  CHECK(same(given[0], {1, 1}));
+}
+
 TEST_CASE("a graph's memory is freed by backward, or with its last tensor") {
   const auto layer = to(Device::sim(), nn::LSTM(4, 4));
   const std::size_t before = sim::bytes_in_use();

@@ -188,6 +188,12 @@ TEST_CASE("sampling gives the prime and then exactly N whole characters") {
   });
 }
 
+TEST_CASE("sampling refuses a model whose logits are NaN") {
+  const CharRnn model({.embed = 2, .hidden = 2}, Vocabulary({"a", "b"}));
+  model.output.bias.detach()[1].assign(full({}, NAN));
+  CHECK_FAILS(sample_text(model, {}), "NaN");
+}
+
 TEST_CASE("BLEU is sacreBLEU's") {
   const auto lines_of = [](const std::string& key) {
     std::vector<std::string> lines;

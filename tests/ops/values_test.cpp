@@ -207,6 +207,8 @@ TEST_CASE("bad dtypes and options are named with the op") {
   CHECK_FAILS(dropout(x, 1.5), "dropout", "1.5");
   CHECK_FAILS(sample(x, {.temperature = -1}), "temperature", "-1");
   CHECK_FAILS(sample(x, {.top_p = 0}), "top_p");
+  CHECK_FAILS(sample(tensor<float>({{0, 1}, {NAN, 1}})), "sample", "NaN");
+  CHECK_FAILS(sample(tensor<float>({{0, 1}, {-INFINITY, -INFINITY}})), "sample", "-infinity");
 }
 
 TEST_CASE("bad ids are named on every device, wherever they were made, and the next call works") {

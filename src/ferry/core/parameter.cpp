@@ -5,7 +5,9 @@
 
 namespace ferry {
 
-Parameter::Parameter(const Tensor& value, bool trainable) : Tensor(kernel::copy(value.array())) {
+Parameter::Parameter(Tensor value, bool trainable) : Tensor(std::move(value)) {
+  const bool unshared = state_.use_count() == 1 && array().is_exclusive();
+  state_ = Tensor(unshared ? array() : kernel::copy(array())).state_;
   state().leaf = std::make_shared<Leaf>();
   array().storage().keep_layouts();
   set_requires_grad(trainable);

@@ -11,8 +11,8 @@ class Parameter : public Tensor {
  public:
   /// Absent, like the bias of a Linear that has none.
   Parameter() = default;
-  /// Starts as a copy of `value`.
-  explicit Parameter(const Tensor& value, bool trainable = true);
+  /// Starts as a copy of `value`, or takes over its memory if nothing else refers to that.
+  explicit Parameter(Tensor value, bool trainable = true);
 
   Parameter(const Parameter&) = delete;
   Parameter& operator=(const Parameter&) = delete;

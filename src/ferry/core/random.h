@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <limits>
+#include <utility>
 
 namespace ferry {
 
@@ -23,5 +24,17 @@ Generator& default_generator();
 
 /// Restarts this thread's stream.
 inline void manual_seed(std::uint64_t seed) { default_generator() = {seed}; }
+
+/// While one exists, this thread draws from the given stream. Its own then goes on unmoved.
+class [[nodiscard]] ScopedStream {
+ public:
+  explicit ScopedStream(Generator stream) : outer_(std::exchange(default_generator(), stream)) {}
+  ScopedStream(const ScopedStream&) = delete;
+  ScopedStream& operator=(const ScopedStream&) = delete;
+  ~ScopedStream() { default_generator() = outer_; }
+
+ private:
+  Generator outer_;
+};
 
 }  // namespace ferry

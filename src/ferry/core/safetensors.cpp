@@ -4,8 +4,9 @@
 #include <ferry/core/safetensors.h>
 
 #include <bit>
-#include <cstring>
+#include <fstream>
 #include <nlohmann/json.hpp>
+#include <sstream>
 #include <unordered_map>
 
 namespace ferry {
@@ -31,30 +32,36 @@ float from_half(std::uint16_t half) {
 float from_bfloat(std::uint16_t bits) { return std::bit_cast<float>(std::uint32_t{bits} << 16U); }
 bool from_byte(std::uint8_t byte) { return byte != 0; }
 
-template <class Stored, auto Convert = std::identity{}>
-void decode(const char* bytes, const Array& out) {
-  using T = std::remove_cvref_t<decltype(Convert(Stored{}))>;
-  T* values = out.host_data<T>();
-  for (Index i = 0, count = out.count(); i < count; ++i) {
-    Stored stored;
-    std::memcpy(&stored, bytes + i * sizeof(Stored), sizeof(Stored));
-    values[i] = Convert(stored);
+void read_bytes(std::istream& in, void* place, std::size_t size) {
+  if (!in.read(static_cast<char*>(place), static_cast<std::streamsize>(size))) {
+    fail("it could not be read to its end");
   }
+}
+
+void as_stored(std::istream& in, const Array& out) {
+  read_bytes(in, out.host_data<void>(), out.bytes());
+}
+
+template <class Stored, auto Convert>
+void decode(std::istream& in, const Array& out) {
+  std::vector<Stored> stored(out.count());
+  read_bytes(in, stored.data(), stored.size() * sizeof(Stored));
+  std::ranges::transform(stored, out.host_data<decltype(Convert(Stored{}))>(), Convert);
 }
 
 struct Encoding {
   std::string_view name;
   DType dtype;
   std::uint64_t size;
-  void (*decode)(const char*, const Array&);
+  void (*decode)(std::istream&, const Array&);
 };
 
 // A dtype is written in the first encoding that has it.
 constexpr std::array encodings{
-    Encoding{"F32", DType::float32, 4, decode<float>},
-    Encoding{"F64", DType::float64, 8, decode<double>},
-    Encoding{"I64", DType::int64, 8, decode<std::int64_t>},
-    Encoding{"I32", DType::int32, 4, decode<std::int32_t>},
+    Encoding{"F32", DType::float32, 4, as_stored},
+    Encoding{"F64", DType::float64, 8, as_stored},
+    Encoding{"I64", DType::int64, 8, as_stored},
+    Encoding{"I32", DType::int32, 4, as_stored},
     Encoding{"BOOL", DType::boolean, 1, decode<std::uint8_t, from_byte>},
     Encoding{"F16", DType::float32, 2, decode<std::uint16_t, from_half>},
     Encoding{"BF16", DType::float32, 2, decode<std::uint16_t, from_bfloat>},
@@ -116,17 +123,18 @@ Json ferry_metadata(const Metadata& metadata) {
   return found == metadata.end() ? Json::object() : parse_object(found->second, "the metadata");
 }
 
-Archive parse_archive(std::string_view bytes) {
+/// Each tensor is read straight into its own memory.
+Archive parse_archive(std::istream& in, std::uint64_t size) {
   HeaderSize header_size = 0;
-  if (bytes.size() <= sizeof header_size || bytes[sizeof header_size] != '{') {
+  if (size > sizeof header_size) read_bytes(in, &header_size, sizeof header_size);
+  if (header_size == 0 || header_size > largest_header || in.peek() != '{') {
     fail("it is not a safetensors file");
   }
-  std::memcpy(&header_size, bytes.data(), sizeof header_size);
-  bytes.remove_prefix(sizeof header_size);
-  if (header_size > largest_header) fail("it is not a safetensors file");
-  if (header_size > bytes.size()) fail("it is cut short, within its header");
-  const Json header = parse_object(bytes.substr(0, header_size), "the header");
-  bytes.remove_prefix(header_size);
+  size -= sizeof header_size;
+  if (header_size > size) fail("it is cut short, within its header");
+  std::string header_text(header_size, '\0');
+  read_bytes(in, header_text.data(), header_size);
+  const Json header = parse_object(header_text, "the header");
 
   Archive archive;
   archive.metadata = header.value("__metadata__", Metadata{});
@@ -143,11 +151,11 @@ Archive parse_archive(std::string_view bytes) {
   for (const auto& [name, json] : header.items()) {
     if (name != "__metadata__") entries.push_back(parse_entry(name, json));
   }
-  check_layout(entries, bytes.size());
+  check_layout(entries, size - header_size);
   std::unordered_map<std::string, Tensor> stored;
   for (const Entry& entry : entries) {
     const Array values = Array::empty(entry.shape, entry.encoding->dtype, Device::cpu());
-    entry.encoding->decode(bytes.data() + entry.begin, values);
+    entry.encoding->decode(in, values);
     archive.tensors.push_back({entry.name, stored[entry.name] = Tensor(values)});
   }
   for (const auto& [alias, name] : about.value("tied", Metadata{})) {
@@ -159,12 +167,25 @@ Archive parse_archive(std::string_view bytes) {
   return archive;
 }
 
+/// The file and its size. A pipe tells its size only once it has been read.
+std::pair<std::unique_ptr<std::istream>, std::uint64_t> opened(const std::filesystem::path& path) {
+  std::error_code ignored;
+  if (std::filesystem::is_regular_file(path, ignored)) {
+    auto file = std::make_unique<std::ifstream>(path, std::ios::binary | std::ios::ate);
+    const std::streamoff size = file->tellg();
+    if (file->seekg(0)) return {std::move(file), size};
+  }
+  std::string bytes = read_file(path);  // or it says why that cannot be done
+  const std::size_t size = bytes.size();
+  return {std::make_unique<std::istringstream>(std::move(bytes)), size};
+}
+
 }  // namespace
 
 Archive read_safetensors(const std::filesystem::path& path) {
-  const std::string bytes = read_file(path);
+  const auto [in, size] = opened(path);
   try {
-    Archive archive = parse_archive(bytes);
+    Archive archive = parse_archive(*in, size);
     archive.origin = path.string();
     return archive;
   } catch (const OutOfMemory&) {

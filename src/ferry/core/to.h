@@ -111,10 +111,26 @@ template <class Nest>
   return nest::rebuilt(inputs, [device](const Tensor& tensor) { return copy_to(device, tensor); });
 }
 
-/// A nest like this one whose tensors have no history: for state that is carried between steps.
+/// A nest like this one, with `change` applied to each tensor that is defined.
 template <class Nest>
+[[nodiscard]] Nest map_tensors(const Nest& values,
+                               const std::function<Tensor(const Tensor&)>& change) {
+  traverse(values, []<nest::AnyTensor T>(T&, const Path&) -> void {
+    static_assert(std::same_as<std::remove_const_t<T>, Tensor>,
+                  "a parameter cannot be replaced by a computed tensor; to stop training a "
+                  "module, freeze it");
+  });
+  return nest::rebuilt(values, [&change](const Tensor& x) { return x.defined() ? change(x) : x; });
+}
+
+/// The value of a tensor or a parameter, without its history.
+[[nodiscard]] inline Tensor detach(const Tensor& tensor) { return tensor.detach(); }
+
+/// The same for a nest, such as state that is carried between steps.
+template <class Nest>
+  requires(!nest::AnyTensor<Nest>)
 [[nodiscard]] Nest detach(const Nest& values) {
-  return nest::rebuilt(values, &Tensor::detach);
+  return map_tensors(values, &Tensor::detach);
 }
 
 }  // namespace ferry

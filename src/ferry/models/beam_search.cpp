@@ -88,9 +88,8 @@ class Search {
       scores = ranking.scores(copy_to(device, column(&Branch::rank)));
       if (std::ssize(kept) < memory.values.size(0)) memory = memory.select(tensor(kept));
       const Tensor parents = copy_to(device, column(&Branch::parent));
-      for (Tensor* part : {&decoding.state.h, &decoding.state.c}) {
-        if (part->defined()) *part = index_select(*part, 1, parents);
-      }
+      decoding.state = map_tensors(
+          decoding.state, [&](const Tensor& part) { return index_select(part, 1, parents); });
       if (model_.config.input_feeding) {
         decoding.features = index_select(decoding.features, 0, parents);
       }

@@ -1,6 +1,5 @@
 #include <ferry/models/model.h>
 #include <ferry/models/run_folder.h>
-#include <ferry/models/scoped_stream.h>
 
 #include <cmath>
 #include <nlohmann/json.hpp>
@@ -127,9 +126,9 @@ Shapes shapes_of(const Seq2Seq& model) {
 }
 
 /// The model is built at the smallest widths and then given the archive's tensors, so a file that
-/// lies costs no memory, and an honest one costs no random numbers.
+/// lies costs no memory, and an honest one costs neither random numbers nor a copy.
 template <class Net, class Config, class... Vocabularies>
-Net assemble(const Archive& archive, const Config& config, Vocabularies... vocabularies) {
+Net assemble(Archive& archive, const Config& config, Vocabularies... vocabularies) {
   if (config.layers > std::ssize(archive.tensors)) {
     fail("its config claims ", config.layers, " layers, but it has too few tensors for that");
   }
@@ -142,21 +141,21 @@ Net assemble(const Archive& archive, const Config& config, Vocabularies... vocab
   const Shapes shapes = shapes_of(model);
   std::map<const void*, const Parameter*> owners;
   std::map<std::string, Tensor> unused;
-  for (const auto& [name, tensor] : archive.tensors) unused[name] = tensor;
+  for (auto& [name, tensor] : archive.tensors) unused[name] = std::move(tensor);
   traverse(model, [&](std::same_as<Parameter> auto& parameter, const Path& path) -> void {
     if (!parameter.defined()) return;
     const std::string name = path.dotted();
     const auto found = unused.extract(name);
     if (!found) fail("its config calls for a tensor '", name, "', which is missing");
-    const Tensor& stored = found.mapped();
+    Tensor& stored = found.mapped();
     if (stored.shape() != shapes.at(name)) {
       fail("'", name, "' has shape ", stored.shape(), ", but its config and vocabulary call for ",
            shapes.at(name));
     }
     if (!is_floating(stored.dtype())) fail("'", name, "' is ", stored.dtype(), ", not floats");
     if (std::isnan(max(stored.detach()).item())) fail("'", name, "' holds NaN");
-    parameter = Parameter(stored);
     const auto [owner, is_first] = owners.emplace(stored.identity(), &parameter);
+    parameter = Parameter(std::move(stored));
     if (!is_first) parameter.tie(*owner->second);
   });
   if (!unused.empty() && !archive.metadata.contains(RunFolder::settings_key)) {
@@ -167,7 +166,7 @@ Net assemble(const Archive& archive, const Config& config, Vocabularies... vocab
   return model;
 }
 
-Model parse_model(const Archive& archive) {
+Model parse_model(Archive& archive) {
   const auto text = archive.metadata.find("ferry");
   const Json about =
       text == archive.metadata.end() ? Json() : Json::parse(text->second, nullptr, false);
@@ -233,7 +232,7 @@ Archive to_archive(const Model& model) {
   return std::visit([](const auto& net) { return archive_of(net); }, model);
 }
 
-Model from_archive(const Archive& archive) {
+Model from_archive(Archive archive) {
   try {
     return parse_model(archive);
   } catch (const OutOfMemory&) {

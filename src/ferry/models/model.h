@@ -22,7 +22,7 @@ Archive to_archive(const Model& model);
 
 /// The model in evaluation mode. Nothing is allocated on the word of the archive's description: its
 /// tensors are checked against it.
-Model from_archive(const Archive& archive);
+Model from_archive(Archive archive);
 
 void save_model(const std::filesystem::path& path, const auto& model) {
   write_safetensors(path, to_archive(model));

@@ -1,5 +1,4 @@
 #include <ferry/models/recipe.h>
-#include <ferry/models/scoped_stream.h>
 
 namespace ferry::models {
 namespace {

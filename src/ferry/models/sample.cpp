@@ -27,13 +27,19 @@ void sample_text(const CharRnn& model, const SampleRequest& request, Generator& 
   Tensor last = tensor<Index>({context.back()}, model.device());
   RecurrentState state = read_in_chunks(model, std::span(context).first(context.size() - 1));
   std::string text = spell(model.vocabulary, prime.ids);
+  SampleOptions choice = request.choice;
+  choice.check = false;  // a burst is checked as a whole
   for (Index left = request.length; left > 0; left -= burst) {
     std::vector<Tensor> drawn(std::min(left, burst));
+    std::vector<Tensor> all_logits;
+    all_logits.reserve(drawn.size());
     for (Tensor& id : drawn) {
       auto [logits, next] = model.forward(last, state);
       state = std::move(next);
-      id = last = sample(logits, request.choice, generator);
+      id = last = sample(logits, choice, generator);
+      all_logits.push_back(std::move(logits));
     }
+    check_drawable(cat(all_logits));
     write(std::exchange(text, "") + spell(model.vocabulary, cat(drawn).to_vector<Id>()));
   }
   if (!text.empty()) write(text);

@@ -14,8 +14,7 @@ Vocabulary with_marks(Vocabulary words) {
 /// The sentences that are still running come first in a batch, so they are a view of it.
 template <class Nest>
 Nest first_rows(const Nest& nest, int axis, Index count) {
-  return nest::rebuilt(nest,
-                       [=](const Tensor& x) { return x.defined() ? slice(x, axis, 0, count) : x; });
+  return map_tensors(nest, [=](const Tensor& x) { return slice(x, axis, 0, count); });
 }
 
 }  // namespace
@@ -43,12 +42,12 @@ Seq2Seq::Seq2Seq(const Seq2SeqConfig& c, Vocabulary source_words, Vocabulary tar
 Seq2Seq::Encoded Seq2Seq::encode(const Padded& source) const {
   const auto [values, last] = encoder(dropout(source_embedding(source.ids)), source.lengths);
   const auto both_directions = [this](const Tensor& part) {
-    if (!config.bidirectional || !part.defined()) return part;
+    if (!config.bidirectional) return part;
     const Index end = part.size(0);
     return cat({slice(part, 0, 0, end, 2), slice(part, 0, 1, end, 2)}, -1);
   };
   return {attention.remember(values, source.lengths),
-          {{both_directions(last.h), both_directions(last.c)},
+          {map_tensors(last, both_directions),
            zeros({values.size(1), config.hidden}, like(values)),
            {}}};
 }

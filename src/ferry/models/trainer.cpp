@@ -1,4 +1,3 @@
-#include <ferry/models/scoped_stream.h>
 #include <ferry/models/trainer.h>
 
 #include <chrono>

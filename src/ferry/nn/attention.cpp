@@ -85,8 +85,7 @@ Attention::Attention(Score score_kind, Index hidden)
 
 Attention::Memory Attention::Memory::select(const Tensor& rows) const {
   const Tensor ids = copy_to(values.device(), rows);
-  const auto pick = [&ids](const Tensor& x) { return x.defined() ? index_select(x, 0, ids) : x; };
-  return {pick(values), pick(keys), pick(padding)};
+  return map_tensors(*this, [&ids](const Tensor& x) { return index_select(x, 0, ids); });
 }
 
 Attention::Memory Attention::remember(const Tensor& values, const Tensor& padding) const {

@@ -63,8 +63,15 @@ Tensor dropout(const Tensor& x, double p, Generator& generator) {
                 [drop](const Array& dy, Gradient* dx) { *dx += drop(dy); });
 }
 
+void check_drawable(const Tensor& logits) {
+  if (logits.count() == 0) return;
+  const double lowest_best = min(max(logits.detach(), -1)).item();
+  if (std::isnan(lowest_best)) fail("sample: the logits hold NaN");
+  if (lowest_best == -INFINITY) fail("sample: every class in a row of the logits is -infinity");
+}
+
 Tensor sample(const Tensor& logits, const SampleOptions& options, Generator& generator) {
-  const auto [temperature, k, p] = options;
+  const auto [temperature, k, p, check] = options;
   check_floating("sample", "the logits", logits);
   const Index classes = logits.shape()[resolve_axis("sample", -1, logits.shape())];
   if (classes == 0) fail("sample: the logits ", logits.shape(), " have no classes");
@@ -73,6 +80,7 @@ Tensor sample(const Tensor& logits, const SampleOptions& options, Generator& gen
   }
   if (k < 0) fail("sample: top_k must be 0 or more, not ", k);
   if (!(p > 0 && p <= 1)) fail("sample: top_p must be above 0 and at most 1, not ", p);
+  if (check) check_drawable(logits);
 
   const NoGrad no_grad;
   if (temperature == 0) return argmax(logits);

@@ -27,7 +27,13 @@ struct SampleOptions {
   double temperature = 1;  ///< 0 always takes the likeliest
   Index top_k = 0;         ///< draw among this many of the likeliest; 0 for all
   double top_p = 1;        ///< then among the fewest whose probabilities add up to this
+  /// Checking waits for the device. To wait less often, call `check_drawable` on many steps at
+  /// once.
+  bool check = true;
 };
+
+/// Throws if a row of logits holds NaN, or nothing but -infinity.
+void check_drawable(const Tensor& logits);
 
 /// One int64 class per row of logits [..., classes], drawn from their softmax.
 Tensor sample(const Tensor& logits, const SampleOptions& options = {},
