@@ -132,6 +132,21 @@ TEST_CASE("tables read as the clean file") {
   }
 }
 
+TEST_CASE("what NFC keeps apart is not composed") {
+  for (const std::string text : {"\u091C\u093C", "\U0001D158\U0001D165", "\u2ADD\u0338"}) {
+    CHECK(LineReader::of(text, "text").rest() == text);
+  }
+}
+
+TEST_CASE("a stray tab or line end never shifts or swallows a table's sentences") {
+  const std::string rows = "a\tv\nb\tw\nc\tx\nd\ty\ne\tz\n";
+  CHECK_FAILS(table(rows + "one\ttwo\tu\n"), "f.tsv, line 6", "3 columns", "tab inside");
+  CHECK_FAILS(table(rows + "f\tu\rg\tt\r"), "f.tsv, line 6", "3 columns");
+  CHECK_FAILS(table("a\tx\rb\ty\rc\tz\n"), "f.tsv, line 1", "CR");
+  CHECK(table(rows + "f\tu\t\n") == table(rows + "f\tu\n"));
+  CHECK(table("a\tx\nb\ty\tcredit\nc\tz\n") == "a|x;b|y;c|z;");
+}
+
 TEST_CASE("a tab in a quoted field is a space") {
   CHECK(table("\"a\tb\"\t\"x\t\ty\"\nc\tz\n") == "a+b|x+y;c|z;");
   CHECK(table("\"a\tb\"\tcredit\nc\tz\tcredit\n") == "\"a|b\";c|z;");

@@ -106,6 +106,15 @@ bool is_number(std::string_view field) {
   return !field.empty() && field.find_first_not_of("0123456789\"") == field.npos;
 }
 
+/// How many columns a fair share of the rows have: a fifth of them or more.
+std::size_t usual_columns(const std::vector<Row>& rows) {
+  std::vector<std::size_t> counts;
+  counts.reserve(rows.size());
+  for (const Row& row : rows) counts.push_back(row.fields.size());
+  std::ranges::sort(counts);
+  return counts.empty() ? 2 : std::max<std::size_t>(2, counts[counts.size() * 4 / 5]);
+}
+
 class TableReader {
  public:
   explicit TableReader(const TextFile& file) : reader_(file), pairs_{reader_.name()} {}
@@ -118,7 +127,13 @@ class TableReader {
       top.push_back(std::move(*row));
     }
     for (const Row& row : top) columns_ = std::clamp<std::size_t>(row.fields.size(), 2, columns_);
+    usual_columns_ = usual_columns(top);
     quoted_ = is_quoted(top);
+    if (top.size() == 1 && top[0].fields.size() > 2 &&
+        std::ranges::any_of(top[0].fields | std::views::drop(1),
+                            [](const std::string& field) { return has(field, "\r"); })) {
+      refuse(top[0], "its rows end in CR, but the file also has an LF; use one kind of line end");
+    }
     const auto is_numbered = [](const Row& row) {
       return row.fields.size() > 2 && is_number(row.fields[0]) && !is_number(row.fields[1]) &&
              !is_blank(row.fields[2]);
@@ -157,6 +172,11 @@ class TableReader {
       }
       if (first) refuse(row, "it has only one sentence; if this is a title row, remove it");
     }
+    if (!std::ranges::all_of(fields | std::views::drop(usual_columns_), is_blank)) {
+      refuse(row,
+             text_of("it has ", fields.size(), " columns where most rows have ", usual_columns_,
+                     ", so a sentence may have a tab inside; remove the tab or the column"));
+    }
     if (first) {
       const auto left = column_title(fields[0]);
       const auto right = column_title(fields[1]);
@@ -169,7 +189,8 @@ class TableReader {
 
   LineReader reader_;
   Pairs pairs_;
-  std::size_t columns_ = SIZE_MAX;
+  std::size_t columns_ = SIZE_MAX;  // the fewest
+  std::size_t usual_columns_ = 2;
   bool quoted_ = false;
 };
 

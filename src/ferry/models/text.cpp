@@ -140,7 +140,10 @@ struct LineReader::Source {
   std::string composed(std::string_view raw) const {
     if (std::ranges::all_of(raw, is_ascii)) return std::string(raw);
     utf8proc_uint8_t* result = nullptr;
-    const auto size = utf8proc_map(bytes_of(raw), std::ssize(raw), &result, UTF8PROC_COMPOSE);
+    // Without STABLE it would also compose what NFC keeps apart, such as a musical note and its
+    // stem. NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange): the values are flags
+    const auto nfc = static_cast<utf8proc_option_t>(UTF8PROC_COMPOSE | UTF8PROC_STABLE);
+    const auto size = utf8proc_map(bytes_of(raw), std::ssize(raw), &result, nfc);
     if (size < 0) fail(name, ", line ", line, ": ", utf8proc_errmsg(size));
     const std::unique_ptr<utf8proc_uint8_t, void (*)(void*)> owner(result, std::free);
     return {reinterpret_cast<const char*>(result), static_cast<std::size_t>(size)};
