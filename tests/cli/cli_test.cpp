@@ -79,6 +79,7 @@ TEST_CASE("train, info, eval and sample with char-rnn") {
   CHECK(shell.succeeds("$CHAR --valid text.txt --cell gru --epochs 6 --out run").out.empty());
   const Json info = shell.succeeds("ferry info run/model.safetensors").json();
   CHECK(info["model"] == "char-rnn");
+  CHECK(shell.succeeds("ferry info <(cat run/model.safetensors)").json() == info);
   CHECK(info["config"]["cell"] == "gru");
   CHECK(info["parameters"] == 13 * 6 + 24 * (6 + 8 + 2) + 24 * (8 + 8 + 2) + 13 * 9);
 
@@ -120,6 +121,10 @@ TEST_CASE("train, eval and translate with seq2seq") {
   CHECK(score == shell.succeeds("ferry eval run --source de --target en --bleu --per-line").json());
   CHECK(score["tokens"] == 15 * 7);
   CHECK(score["bleu"].is_number());
+  CHECK(score["source_unknown"] == 0);
+  CHECK(shell.succeeds("ferry eval run --source en --target de").json()["target_unknown"] == 1);
+  CHECK(shell.succeeds("ferry translate run --source de").err.empty());
+  CHECK(contains(shell.succeeds("echo Ein Hund. | ferry translate run").err, {"line 1", "'Ein'"}));
 
   shell.write("in", "ein <b> hund\r\n\r\neine katze");
   CHECK(shell.succeeds("ferry translate run --beam 1 --plot maps <in").out ==
@@ -221,6 +226,19 @@ TEST_CASE("a run that is interrupted, killed or out of disk goes on to the same 
   CHECK(full.status == 1);
   CHECK(contains(full.err, {"cannot write full/"}));
   resumes_exactly("full");
+}
+
+TEST_CASE("a run saves when its terminal closes, and outlives the reader of its progress") {
+  const Shell shell;
+  CHECK(shell
+            .run(R"(env --default-signal=HUP $CHAR --steps 99999999 --out closed & pid=$!
+                    await closed/loss.svg; kill -HUP $pid; wait $pid)")
+            .err.ends_with("add --resume to go on\n"));
+  shell.succeeds(R"(
+    exec 3> >(true); wait $!
+    $CHAR --steps 40 --out unread 2>&3
+    $CHAR --steps 40 --out read
+    cmp unread/checkpoint.safetensors read/checkpoint.safetensors)");
 }
 
 TEST_CASE("the demo reverses at least 99% of unseen strings") {

@@ -26,7 +26,8 @@ void print(std::string_view text) {
   }
 }
 
-void tell(std::string_view message) { fmt::print(stderr, "{}\n", message); }
+/// It is no failure if nobody is listening.
+void tell(const std::string& message) { (void)std::fputs((message + '\n').c_str(), stderr); }
 
 Device start(const Flags& flags) {
   if (flags.threads) set_threads(*flags.threads);
@@ -53,11 +54,17 @@ std::optional<Pairs> pairs_in(const DataFiles& files, const std::string& encodin
   return {};
 }
 
+void catch_stop_signals() {
+  const auto note = [](int number) { stop_signal = number; };
+  for (const int signal : {SIGINT, SIGTERM}) (void)std::signal(signal, note);
+  if (std::signal(SIGHUP, SIG_IGN) != SIG_IGN) (void)std::signal(SIGHUP, note);  // unless nohup
+  // Ctrl-C also ends a `tee` that reads the progress, and the run has yet to save.
+  (void)std::signal(SIGPIPE, SIG_IGN);
+}
+
 int run_job(const Job& job, RunOptions run) {
+  catch_stop_signals();
   std::ranges::for_each(job.notes, tell);
-  for (const int signal : {SIGINT, SIGTERM}) {
-    (void)std::signal(signal, [](int number) { stop_signal = number; });
-  }
   run.should_stop = [] { return stop_signal != 0; };
   const RunResult result = [&] {
     ProgressDisplay display;
@@ -81,11 +88,12 @@ std::string members(const Surprise& surprise) {
 }
 
 /// `line_of(i)` is where the i-th of the evaluation's lines is in its file.
-void print_evaluation(const Flags& flags, const Evaluation& evaluation, std::optional<double> bleu,
+void print_evaluation(const Flags& flags, const Evaluation& evaluation,
+                      const std::map<std::string, double>& more,
                       const std::function<Index(Index)>& line_of) {
   std::string json = '{' + members(evaluation.total);
   json += R"(,"perplexity":)" + number(std::exp(evaluation.total.loss()));
-  if (bleu) json += R"(,"bleu":)" + number(*bleu);
+  for (const auto& [name, value] : more) json += fmt::format(R"(,"{}":{})", name, number(value));
   if (flags.per_line) {
     json += R"(,"lines":[)";
     for (Index i = 0; i < std::ssize(evaluation.lines); ++i) {
@@ -95,6 +103,20 @@ void print_evaluation(const Flags& flags, const Evaluation& evaluation, std::opt
     json += ']';
   }
   print(json + "}\n");
+}
+
+/// Explains why a line's translation is poor, if the model lacks most of its words.
+bool told_of_unknown_words(const Seq2Seq& model, const Translation& translation) {
+  const auto is_unknown = [&model](const std::string& word) {
+    return model.source_vocabulary.word_id(word) == unknown_id;
+  };
+  const auto& words = translation.source;
+  if (2 * std::ranges::count_if(words, is_unknown) <= std::ssize(words)) return false;
+  tell(
+      fmt::format("line {}: the model lacks most of these words, such as '{}'; case and the "
+                  "spaces around punctuation must be as in its training data",
+                  translation.line, *std::ranges::find_if(words, is_unknown)));
+  return true;
 }
 
 }  // namespace
@@ -151,7 +173,9 @@ int translate(const Flags& flags) {
   options.search.attention = !flags.plot.empty();
   if (options.search.attention) make_folder(flags.plot);
 
+  bool told = false;
   models::translate(model.to(device), input, options, [&](const Translation& translation) {
+    told = told || told_of_unknown_words(model, translation);
     if (options.search.attention && !translation.source.empty()) {
       write_file(fmt::format("{}/{}.svg", flags.plot, translation.line),
                  attention_plot(model, translation));
@@ -178,11 +202,13 @@ int eval(const Flags& flags) {
   Seq2Seq model = load_seq2seq(flags.model);
   const Pairs pairs = pairs_in(flags.data, flags.encoding).value();
   const Evaluation evaluation = evaluate(model.to(device), pairs);
-  std::optional<double> score;
+  std::map<std::string, double> more{
+      {"source_unknown", unknown_share(pairs.source, model.source_vocabulary)},
+      {"target_unknown", unknown_share(pairs.target, model.target_vocabulary)}};
   if (flags.bleu) {
-    score = bleu(models::translate(model, pairs.source, flags.translate), pairs.target);
+    more["bleu"] = bleu(models::translate(model, pairs.source, flags.translate), pairs.target);
   }
-  print_evaluation(flags, evaluation, score, [&](Index i) { return pairs.lines[i]; });
+  print_evaluation(flags, evaluation, more, [&](Index i) { return pairs.lines[i]; });
   return 0;
 }
 

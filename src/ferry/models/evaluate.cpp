@@ -73,6 +73,18 @@ Evaluation evaluate(const Seq2Seq& model, const Pairs& pairs) {
   return result;
 }
 
+double unknown_share(const Sentences& sentences, const Vocabulary& vocabulary) {
+  double words = 0;
+  double unknown = 0;
+  for (Index i = 0; i < sentences.size(); ++i) {
+    for (const std::string_view word : sentences.spell(i)) {
+      ++words;
+      if (vocabulary.word_id(word) == unknown_id) ++unknown;
+    }
+  }
+  return words > 0 ? unknown / words : 0;
+}
+
 double bleu(std::span<const std::string> translations, const Sentences& references) {
   if (std::ssize(translations) != references.size()) {
     fail("bleu: there are ", translations.size(), " translations but ", references.size(),

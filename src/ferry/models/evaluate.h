@@ -35,6 +35,9 @@ Evaluation evaluate(const Seq2Seq& model, const Pairs& pairs);
 RecurrentState read_in_chunks(const CharRnn& model, std::span<const Id> ids,
                               const std::function<void(Index, const Tensor&)>& see = {});
 
+/// The share of the words that a model with this vocabulary reads as <unk>.
+double unknown_share(const Sentences& sentences, const Vocabulary& vocabulary);
+
 /// Corpus BLEU from 0 to 100, as sacreBLEU computes it with `--tokenize none`.
 double bleu(std::span<const std::string> translations, const Sentences& references);
 
