@@ -123,6 +123,11 @@ TEST_CASE_FIXTURE(File, "the loaded state of a frozen parameter waits until it i
   CHECK(near_state(resumed_adam, adam));
 }
 
+TEST_CASE("a name that is missing only for its prefix is pointed out") {
+  nn::Linear layer(2, 2);
+  CHECK_FAILS(load(Archive{state_dict(std::tie(layer))}, layer), "no 'weight'", "has '0.weight'");
+}
+
 TEST_CASE("loading from live tensors copies them") {
   auto source = LanguageModel::from_seed(1), target = LanguageModel::from_seed(2);
   load(Archive{state_dict(source)}, target);

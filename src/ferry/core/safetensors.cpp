@@ -23,10 +23,11 @@ constexpr int deepest_json = 32;
 float from_half(std::uint16_t half) {
   const std::uint32_t magnitude = half & 0x7fffU;
   const std::uint32_t shifted = magnitude << 13U;
-  const float value = magnitude >= 0x7c00U  ? std::bit_cast<float>(shifted | 0x7f800000U)
-                      : magnitude < 0x0400U ? static_cast<float>(magnitude) * 0x1p-24F
-                                            : std::bit_cast<float>(shifted + (112U << 23U));
-  return std::bit_cast<float>(std::bit_cast<std::uint32_t>(value) | (half & 0x8000U) << 16U);
+  const auto tiny = std::bit_cast<std::uint32_t>(static_cast<float>(magnitude) * 0x1p-24F);
+  const std::uint32_t other = shifted + (magnitude >= 0x7c00U ? 224U << 23U : 112U << 23U);
+  // A mask, since a branch here keeps the loop over a tensor from being vectorized.
+  const std::uint32_t is_tiny = magnitude < 0x0400U ? ~0U : 0U;
+  return std::bit_cast<float>((tiny & is_tiny) | (other & ~is_tiny) | (half & 0x8000U) << 16U);
 }
 
 float from_bfloat(std::uint16_t bits) { return std::bit_cast<float>(std::uint32_t{bits} << 16U); }

@@ -26,6 +26,14 @@ Array replacement(const Archive& archive, const std::string& name, const Tensor&
   return shared && (!current.is_leaf() || stored.is_leaf()) ? kernel::copy(ready) : ready;
 }
 
+/// A nest that was saved as part of a larger one has a prefix on all its names.
+std::string near_miss(const Archive& archive, const std::string& name) {
+  const auto found = std::ranges::find_if(archive.tensors, [&](const NamedTensor& stored) {
+    return stored.name.ends_with('.' + name) || name.ends_with('.' + stored.name);
+  });
+  return found == archive.tensors.end() ? "" : ", but it has '" + found->name + "'";
+}
+
 bool same_values(const Tensor& a, const Tensor& b) {
   return a.identity() == b.identity() || a.to_vector<double>() == b.to_vector<double>();
 }
@@ -71,8 +79,9 @@ void StateSlots::fill_from(const Archive& archive, bool strict) const {
     const auto found = unused.extract(slot.name);
     if (!found) {
       // An optional tensor, such as carried state, that was undefined when saved stays as it is.
-      if (strict && slot.value.defined())
-        fail("load: ", archive.origin, " has no '", slot.name, "'");
+      if (strict && slot.value.defined()) {
+        fail("load: ", archive.origin, " has no '", slot.name, "'", near_miss(archive, slot.name));
+      }
       continue;
     }
     const Tensor& stored = *found.mapped();
