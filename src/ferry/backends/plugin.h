@@ -7,8 +7,16 @@
 namespace ferry {
 
 struct Plugin {
-  /// Raise the first term whenever backend.h, or anything that it passes, changes.
-  static constexpr std::uint64_t this_build = 1'000'000 + formula::All::size;
+  /// Raise the first term whenever backend.h, or anything that it passes, changes in a way that the
+  /// others do not show.
+  static constexpr std::uint64_t this_build = [] {
+    std::uint64_t mark = 0;
+    for (const std::size_t term : {std::size_t{2}, std::size_t{formula::All::size}, sizeof(Backend),
+                                   sizeof(Storage), sizeof(Array), sizeof(Scan), sizeof(Stack)}) {
+      mark = 1021 * mark + term;
+    }
+    return mark;
+  }();
 
   std::uint64_t build = this_build;
   /// Throws, saying why, when there are none.
