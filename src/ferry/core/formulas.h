@@ -222,6 +222,12 @@ struct Clamp : Numeric {
     }
   };
 };
+struct LeakyRelu : Real {
+  FERRY_FORMULA of(V x, V slope) { return Gradient::of(x, x, slope); }
+  struct Gradient : Real {
+    FERRY_FORMULA of(V dy, V x, V slope) { return select(V(0) < x, dy, dy * slope); }
+  };
+};
 struct Dropout : Real {
   FERRY_FORMULA of(V x, V uniform, V p, V scale) { return select(uniform < p, V(0), x * scale); }
 };
@@ -233,10 +239,51 @@ struct Normal : Real {
 struct GumbelNoise : Real {
   FERRY_FORMULA of(V logit, V temperature, V u) { return logit - temperature * log(-log(u)); }
 };
-struct StandardizeGradient : Real {
-  FERRY_FORMULA of(V dy, V y, V scale, V mean_dy, V mean_product) {
-    return scale * (dy - mean_dy - y * mean_product);
+struct Normalize : Real {
+  FERRY_FORMULA of(V centred, V scale, V weight, V bias) { return centred * scale * weight + bias; }
+  /// From the gradient before the weight, and the row's means of that and of its product with
+  /// `centred`.
+  struct Gradient : Real {
+    FERRY_FORMULA of(V dy, V centred, V scale, V mean_dy, V mean_product) {
+      return scale * (dy - mean_dy - centred * scale * scale * mean_product);
+    }
+  };
+};
+
+// Losses of a prediction and a target.
+
+struct SquaredError : Real {
+  FERRY_FORMULA of(V x, V target) { return Square::of(x - target); }
+  struct Left : Real {
+    FERRY_FORMULA of(V dy, V x, V target) { return 2 * dy * (x - target); }
+  };
+  struct Right : Real {
+    FERRY_FORMULA of(V dy, V x, V target) { return Left::of(dy, target, x); }
+  };
+};
+struct LogisticLoss : Real {
+  FERRY_FORMULA of(V logit, V target) {
+    return Relu::of(logit) - logit * target + log1p(exp(-abs(logit)));
   }
+  struct Left : Real {
+    FERRY_FORMULA of(V dy, V logit, V target) { return dy * (sigmoid(logit) - target); }
+  };
+  struct Right : Real {
+    FERRY_FORMULA of(V dy, V logit, V /*target*/) { return -dy * logit; }
+  };
+};
+/// With PyTorch's cut-offs, which keep probabilities of 0 and 1 finite.
+struct BinaryLoss : Real {
+  FERRY_FORMULA cut_log(V p) { return Maximum::of(log(p), V(-100)); }
+  FERRY_FORMULA of(V p, V target) { return (target - 1) * cut_log(1 - p) - target * cut_log(p); }
+  struct Left : Real {
+    FERRY_FORMULA of(V dy, V p, V target) {
+      return dy * (p - target) / Maximum::of(p * (1 - p), V(1e-12));
+    }
+  };
+  struct Right : Real {
+    FERRY_FORMULA of(V dy, V p, V /*target*/) { return dy * (cut_log(1 - p) - cut_log(p)); }
+  };
 };
 
 // Softmax.
@@ -368,11 +415,12 @@ struct List {
 
 using All = List<Copy, Sign, Floor, Add, Subtract, Multiply, Equal, NotEqual, Less, LessEqual,
                  Greater, GreaterEqual>::AndUnary<Abs, Exp, Log, Log1p, Sqrt, Rsqrt, Square, Sin,
-                                                  Cos, Tanh, Sigmoid, Relu, Softplus, Silu,
-                                                  Gelu>::AndBinary<Divide, Pow, Maximum, Minimum>::
-    And<Where, Clamp, Clamp::Gradient, Dropout, Normal, GumbelNoise, StandardizeGradient,
-        ScaledSoftmax, SoftmaxGradient, LogSoftmaxGradient, LstmCell, LstmCellGradient, GruCell,
-        GruCellGradient, SgdUpdate, MomentumUpdate, AdamUpdate, RmsPropUpdate>;
+                                                  Cos, Tanh, Sigmoid, Relu, Softplus, Silu, Gelu>::
+    AndBinary<Divide, Pow, Maximum, Minimum, SquaredError, LogisticLoss, BinaryLoss>::And<
+        Where, Clamp, Clamp::Gradient, Dropout, Normal, GumbelNoise, LeakyRelu, LeakyRelu::Gradient,
+        Normalize, Normalize::Gradient, ScaledSoftmax, SoftmaxGradient, LogSoftmaxGradient,
+        LstmCell, LstmCellGradient, GruCell, GruCellGradient, SgdUpdate, MomentumUpdate, AdamUpdate,
+        RmsPropUpdate>;
 
 /// Those that are applied to many arrays in a row, and so are worth a kernel for many at once.
 template <class F>

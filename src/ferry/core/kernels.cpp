@@ -157,7 +157,10 @@ Array reduce_to(Reduction kind, const Array& array, const Shape& shape) {
   for (int first = 0; first < array.rank(); ++first) {
     int last = first;
     while (last < array.rank() && goes(last)) ++last;
-    if (result.shape().count(first, last) != 1) result = reduce(kind, result, first, last);
+    if (result.shape().count(first, last) != 1) {
+      result = reduce(kind, result, first, last);
+      if (kind == Reduction::sum_of_squares) kind = Reduction::sum;
+    }
     first = last;
   }
   return reshape(result, shape);

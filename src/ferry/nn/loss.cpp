@@ -1,13 +1,12 @@
 #include <ferry/core/to.h>
 #include <ferry/nn/loss.h>
 #include <ferry/ops/check.h>
+#include <ferry/ops/create.h>
 #include <ferry/ops/elementwise.h>
 #include <ferry/ops/index.h>
 #include <ferry/ops/reduce.h>
 #include <ferry/ops/shape.h>
 #include <ferry/ops/softmax.h>
-
-#include <cmath>
 
 namespace ferry {
 namespace {
@@ -68,19 +67,23 @@ Tensor checked_targets(std::string_view op, const Tensor& predictions, const Ten
   return matched(targets, predictions);
 }
 
-/// `if_true` and `if_false` are each element's loss for a target of 1 and of 0.
-Tensor binary_loss(std::string_view op, Tensor if_true, const Tensor& if_false,
-                   const Tensor& targets, const BinaryLossOptions& options) {
-  const auto weighted = [&](const Tensor& losses, const Tensor& weight) {
-    if (!weight.defined()) return losses;
+Tensor weighted_binary_loss(std::string_view op, Tensor (*loss)(const Tensor&, const Tensor&),
+                            const Tensor& predictions, const Tensor& given_targets,
+                            const BinaryLossOptions& options) {
+  const Tensor targets = checked_targets(op, predictions, given_targets);
+  const auto checked = [&](const Tensor& weight) {
     if (!broadcasts_to(weight.shape(), targets.shape())) {
       fail(op, ": the weights ", weight.shape(), " do not broadcast to ", targets.shape());
     }
-    return losses * matched(weight, losses);
+    return matched(weight, predictions);
   };
-  if_true = weighted(if_true, options.positive_weight);
-  return combined(weighted(targets * if_true + (1 - targets) * if_false, options.weight),
-                  options.reduce);
+  Tensor losses = loss(predictions, targets);
+  if (options.positive_weight.defined()) {
+    losses += (checked(options.positive_weight) - 1) * targets *
+              loss(predictions, ones({}, like(targets)));
+  }
+  if (options.weight.defined()) losses *= checked(options.weight);
+  return combined(losses, options.reduce);
 }
 
 }  // namespace
@@ -103,29 +106,24 @@ Tensor nll_loss(const Tensor& log_probabilities, const Tensor& targets,
 }
 
 Tensor mse_loss(const Tensor& predictions, const Tensor& targets, Reduce reduce) {
-  return combined(square(predictions - checked_targets("mse_loss", predictions, targets)), reduce);
+  return combined(squared_error(predictions, checked_targets("mse_loss", predictions, targets)),
+                  reduce);
 }
 
 Tensor binary_cross_entropy(const Tensor& probabilities, const Tensor& targets,
                             const BinaryLossOptions& options) {
   constexpr std::string_view op = "binary_cross_entropy";
-  const Tensor wanted = checked_targets(op, probabilities, targets);
-  if (any((probabilities < 0) | (probabilities > 1)).item<bool>()) {
+  const Tensor p = probabilities.detach();
+  if (p.count() > 0 && ((min(p) < 0) | (max(p) > 1)).item<bool>()) {
     fail(op, ": probabilities must be from 0 to 1; for logits, use ", op, "_with_logits");
   }
-  // The logarithm never sees the zeros, whose slope would turn the gradient into NaN.
-  const auto cut_off = [](const Tensor& p) {
-    const Tensor impossible = p < std::numeric_limits<float>::min();
-    return masked_fill(-log(masked_fill(p, impossible, 1)), impossible, 100);
-  };
-  return binary_loss(op, cut_off(probabilities), cut_off(1 - probabilities), wanted, options);
+  return weighted_binary_loss(op, binary_loss, probabilities, targets, options);
 }
 
 Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& targets,
                                         const BinaryLossOptions& options) {
-  constexpr std::string_view op = "binary_cross_entropy_with_logits";
-  const Tensor wanted = checked_targets(op, logits, targets);
-  return binary_loss(op, softplus(-logits), softplus(logits), wanted, options);
+  return weighted_binary_loss("binary_cross_entropy_with_logits", logistic_loss, logits, targets,
+                              options);
 }
 
 }  // namespace ferry

@@ -210,10 +210,26 @@ Tensor cos(const Tensor& x) { return unary<formula::Cos>(x); }
 Tensor tanh(const Tensor& x) { return unary<formula::Tanh>(x); }
 Tensor sigmoid(const Tensor& x) { return unary<formula::Sigmoid>(x); }
 Tensor relu(const Tensor& x) { return unary<formula::Relu>(x); }
-Tensor leaky_relu(const Tensor& x, double slope) { return where(x > 0, x, x * slope); }
+Tensor leaky_relu(const Tensor& x, double slope) {
+  const Array input = kernel::cast(x.array(), compute_dtype<formula::LeakyRelu>(x.dtype()));
+  return record(map<formula::LeakyRelu>(input, slope), std::tie(x),
+                [input = Saved(input), slope](const Array& dy, Gradient* dx) {
+                  *dx += map<formula::LeakyRelu::Gradient>(dy, *input, slope);
+                });
+}
 Tensor softplus(const Tensor& x) { return unary<formula::Softplus>(x); }
 Tensor silu(const Tensor& x) { return unary<formula::Silu>(x); }
 Tensor gelu(const Tensor& x) { return unary<formula::Gelu>(x); }
+
+Tensor squared_error(const Tensor& x, const Tensor& targets) {
+  return binary<formula::SquaredError>("squared_error", x, targets);
+}
+Tensor binary_loss(const Tensor& probabilities, const Tensor& targets) {
+  return binary<formula::BinaryLoss>("binary_loss", probabilities, targets);
+}
+Tensor logistic_loss(const Tensor& logits, const Tensor& targets) {
+  return binary<formula::LogisticLoss>("logistic_loss", logits, targets);
+}
 
 Tensor operator==(const Term& a, const Term& b) {
   return Tensor(evaluate<formula::Equal>("compare", a, b));

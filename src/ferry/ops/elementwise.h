@@ -61,6 +61,11 @@ Tensor silu(const Tensor& x);
 /// The exact form, with erf.
 Tensor gelu(const Tensor& x);
 
+// Each element's loss, for the functions in <ferry/nn/loss.h>.
+Tensor squared_error(const Tensor& x, const Tensor& targets);
+Tensor binary_loss(const Tensor& probabilities, const Tensor& targets);
+Tensor logistic_loss(const Tensor& logits, const Tensor& targets);
+
 // These give bool tensors.
 Tensor operator==(const Term& a, const Term& b);
 Tensor operator!=(const Term& a, const Term& b);

@@ -13,7 +13,12 @@ namespace {
 void check_each(std::string_view op, const Array& ids, Index count, std::optional<Index> ignored) {
   const Array host =
       kernel::contiguous(kernel::cast(kernel::transfer(ids, Device::cpu()), DType::int64));
-  for (const Index id : std::span(host.host_data<const Index>(), host.count())) {
+  const std::span values(host.host_data<const Index>(), host.count());
+  // The sign bit of this is set if any is out of range, and the loop vectorizes.
+  std::uint64_t outside = 0;
+  for (const std::uint64_t id : values) outside |= id | (count - 1 - id);
+  if (static_cast<Index>(outside) >= 0) return;
+  for (const Index id : values) {
     if ((id < 0 || id >= count) && id != ignored) {
       fail(op, ": the id ", id, " is out of range for ", count, " entries");
     }
@@ -144,7 +149,12 @@ Tensor scatter_add(const Tensor& x, int axis, const Tensor& ids, const Tensor& v
 
 Tensor one_hot(const Tensor& ids, Index classes) {
   checked_ids("one_hot", ids, classes);
-  return cast(unsqueeze(ids, -1) == arange(classes, ids.device()), DType::float32);
+  const Array column = ids.array().unsqueeze(ids.rank());
+  const Array result =
+      kernel::full(column.shape().with(ids.rank(), classes), 0, DType::float32, ids.device());
+  kernel::scatter_add(result, ids.rank(), column,
+                      kernel::full(column.shape(), 1, DType::float32, ids.device()));
+  return Tensor(result);
 }
 
 TopK top_k(const Tensor& x, Index k, int axis) {

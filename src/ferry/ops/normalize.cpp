@@ -1,7 +1,6 @@
 #include <ferry/core/kernels.h>
 #include <ferry/core/record.h>
 #include <ferry/ops/check.h>
-#include <ferry/ops/elementwise.h>
 #include <ferry/ops/normalize.h>
 
 namespace ferry {
@@ -13,16 +12,8 @@ Array row_means(Reduction kind, const Array& x) {
   return map<formula::Divide>(kernel::reduce(kind, x, x.rank() - 1, x.rank()), x.size(-1));
 }
 
-Tensor standardize(const Tensor& x, double eps) {
-  const Array y = map<formula::Subtract>(x.array(), row_means(Reduction::sum, x.array()));
-  const Array scale =
-      map<formula::Rsqrt>(map<formula::Add>(row_means(Reduction::sum_of_squares, y), eps));
-  kernel::map_into<formula::Multiply>({&y}, y, scale);
-  return record(y, std::tie(x), [y = Saved(y), scale](const Array& dy, Gradient* dx) {
-    *dx += map<formula::StandardizeGradient>(
-        dy, *y, scale, row_means(Reduction::sum, dy),
-        row_means(Reduction::sum, map<formula::Multiply>(dy, *y)));
-  });
+Operand value_or(const Array& array, int constant) {
+  return array.defined() ? Operand(array) : Operand(constant);
 }
 
 }  // namespace
@@ -39,10 +30,25 @@ Tensor layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, dou
            x.shape(), " and ", affine->shape());
     }
   }
-  Tensor y = standardize(x, eps);
-  if (weight.defined()) y *= weight;
-  if (bias.defined()) y += bias;
-  return y;
+  const Array centred = map<formula::Subtract>(x.array(), row_means(Reduction::sum, x.array()));
+  const Array scale =
+      map<formula::Rsqrt>(map<formula::Add>(row_means(Reduction::sum_of_squares, centred), eps));
+  const Saved gain = weight.defined() ? weight.array() : Array();
+  const Array shift = bias.defined() ? bias.array() : Array();
+  return record(map<formula::Normalize>(centred, scale, value_or(*gain, 1), value_or(shift, 0)),
+                std::tie(x, weight, bias),
+                [centred, scale, gain, width](const Array& dy, Gradient* dx, Gradient* dweight,
+                                              Gradient* dbias) {
+                  if (dweight)
+                    *dweight +=
+                        kernel::sum_to(map<formula::Normalize>(centred, scale, dy, 0), {width});
+                  if (dbias) *dbias += kernel::sum_to(dy, {width});
+                  if (!dx) return;
+                  const Array before = gain->defined() ? map<formula::Multiply>(dy, *gain) : dy;
+                  *dx += map<formula::Normalize::Gradient>(
+                      before, centred, scale, row_means(Reduction::sum, before),
+                      row_means(Reduction::sum, map<formula::Multiply>(before, centred)));
+                });
 }
 
 }  // namespace ferry

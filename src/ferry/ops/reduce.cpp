@@ -86,9 +86,17 @@ Tensor variance(const Tensor& x, const Axes& axes, bool keep, int correction) {
 }
 
 Tensor norm(const Tensor& x, const Axes& axes, bool keep) {
-  const Tensor squares = sum(square(x), axes, keep);
-  const Tensor zero = squares == 0;
-  return masked_fill(sqrt(masked_fill(squares, zero, 1)), zero, 0);
+  const Reduced shapes("norm", x.shape(), axes, keep);
+  const Array input = kernel::cast(x.array(), promote(x.dtype(), DType::float32));
+  const Array y =
+      kernel::map<formula::Sqrt>(shapes.count == 1 ? kernel::map<formula::Square>(input)
+                                                   : shapes.of(Reduction::sum_of_squares, input));
+  return record(
+      y.view(shapes.result), std::tie(x),
+      [shapes, input = Saved(input), y = Saved(y)](const Array& dy, Gradient* dx) {
+        const Array ratio = kernel::map<formula::Divide>(kernel::reshape(dy, shapes.kept), *y);
+        *dx += kernel::map<formula::Multiply>(*input, kernel::map<formula::Where>(*y, ratio, 0));
+      });
 }
 
 Tensor max(const Tensor& x, const Axes& axes, bool keep) {

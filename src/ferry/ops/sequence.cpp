@@ -21,7 +21,10 @@ Tensor padding_mask(const Lengths& lengths, Index steps, Device device) {
 
 Tensor causal_mask(Index queries, Index keys, Device device) {
   checked_count({queries, keys});
-  return arange(keys, device) > unsqueeze(arange(keys - queries, keys, 1, device), 1);
+  const auto positions = [&](Index first) {
+    return cast(arange(first, keys, 1, device), DType::int32);
+  };
+  return positions(0) > unsqueeze(positions(keys - queries), 1);
 }
 
 Tensor repad(const Tensor& x, const Lengths& lengths, Padding side, Scalar fill) {

@@ -174,6 +174,23 @@ double product_cycles(Index rows, Index columns, Index depth) {
   return 0.5 * std::max<Index>(rows, 4) * ceil_div(columns, lanes<T>) * depth;
 }
 
+/// For one column, which would leave all lanes of a tile but one idle.
+template <class T>
+[[gnu::flatten]] void multiply_vector(const Matrix<T>& a, const T* b, const Matrix<T>& c,
+                                      const T* bias, bool accumulate) {
+  parallel_for(c.rows, 10 + 2.0 * a.columns / lanes<T>, [&](Index begin, Index end) {
+    for (Index row = begin; row < end; ++row) {
+      Packet<T> even = 0;
+      Packet<T> odd = 0;
+      for_packets<T>(a.columns, [&, x = a.at(row, 0)](Index k, auto width) {
+        even = std::exchange(odd, multiply_add(load(x + k, width), load(b + k, width), even));
+      });
+      T& out = *c.at(row, 0);
+      out = simd::predux((even + odd).raw) + (accumulate ? out : bias ? *bias : 0);
+    }
+  });
+}
+
 }  // namespace
 
 template <class T>
@@ -209,11 +226,15 @@ void CpuBackend::gemm(const Gemm& call) {
     const auto a = Matrix<T>::of(call.a);
     const auto c = Matrix<T>::of(call.c);
     const T* bias = call.bias ? call.bias->host_data<T>() : nullptr;
+    const auto b = Matrix<T>::of(call.b);
+    if (call.c.rank() == 2 && c.columns == 1 && a.column_stride == 1 && b.row_stride == 1) {
+      multiply_vector(a, b.data, c, bias, call.accumulate);
+      return;
+    }
     if (call.c.rank() == 2) {
       multiply(a, Panels<T>::of(call.b, c.rows), c, bias, call.accumulate);
       return;
     }
-    const auto b = Matrix<T>::of(call.b);
     const double cycles = 200 + product_cycles<T>(c.rows + 4, c.columns, a.columns);
     parallel_for(call.c.size(0), cycles, [&](Index begin, Index end) {
       for (Index i = begin; i < end; ++i) {

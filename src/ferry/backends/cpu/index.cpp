@@ -1,7 +1,7 @@
 #include <ferry/backends/cpu/backend.h>
 #include <ferry/backends/cpu/packet.h>
 #include <ferry/backends/cpu/parallel.h>
-#include <ferry/backends/rules.h>
+#include <ferry/backends/launched/sorted.h>
 
 #include <vector>
 
@@ -46,14 +46,24 @@ void rank_by_insertion(const T* x, Index n, Index k, T* values, Index* positions
 
 template <class T>
 void rank_by_sorting(const T* x, Index n, Index k, T* values, Index* positions) {
-  std::vector<std::pair<T, Index>> entries(n);
-  for (Index j = 0; j < n; ++j) entries[j] = {x[j], j};
-  const auto before = [](const auto& a, const auto& b) {
-    return outranks(a.first, b.first) || (!outranks(b.first, a.first) && a.second < b.second);
+  // The key above the position, as one number where that fits, since those sort much faster.
+  const auto rank = [&](auto entry_of, auto position_of) {
+    std::vector<decltype(entry_of(0))> entries(n);
+    for (Index j = 0; j < n; ++j) entries[j] = entry_of(j);
+    if (k < n) std::nth_element(entries.begin(), entries.begin() + k, entries.end());
+    std::sort(entries.begin(), entries.begin() + k);
+    for (Index j = 0; j < k; ++j) {
+      positions[j] = position_of(entries[j]);
+      values[j] = x[positions[j]];
+    }
   };
-  std::nth_element(entries.begin(), entries.begin() + k - 1, entries.end(), before);
-  std::sort(entries.begin(), entries.begin() + k, before);
-  for (Index j = 0; j < k; ++j) std::tie(values[j], positions[j]) = entries[j];
+  if (sizeof(T) == 4 && std::in_range<std::uint32_t>(n)) {
+    rank([x](Index j) { return ~element::sort_key(x[j]) << 32U | j; },
+         [](std::uint64_t entry) { return static_cast<std::uint32_t>(entry); });
+  } else {
+    rank([x](Index j) { return std::pair(~element::sort_key(x[j]), j); },
+         [](const auto& entry) { return entry.second; });
+  }
 }
 
 }  // namespace
@@ -61,10 +71,20 @@ void rank_by_sorting(const T* x, Index n, Index k, T* values, Index* positions) 
 void CpuBackend::gather(const Array& source, const Array& ids, const Array& out) {
   const IdGrid grid(ids, ids.host_data<Index>());
   const Index inner = grid.inner;
-  const bool whole_rows = grid.strides[2] == 0 && inner > 1;
+  const bool whole_rows = grid.strides[2] == 0;
   with_element(source.dtype(), [&]<class T>() {
     const T* from = source.host_data<T>();
     T* to = out.host_data<T>();
+    if (inner == 1) {
+      parallel_for(ids.size(0), 10 + 1.5 * grid.count,
+                   [=, n = source.size(1)](Index begin, Index end) {
+                     for (Index o = begin; o < end; ++o) {
+                       for (Index j = 0; j < grid.count; ++j)
+                         to[o * grid.count + j] = from[o * n + grid.at(o, j, 0)];
+                     }
+                   });
+      return;
+    }
     const double cycles = 5 + (whole_rows ? 0.5 : 2) * inner;
     parallel_for(ids.size(0) * grid.count, cycles, [&](Index begin, Index end) {
       for (Index row = begin, o = begin / grid.count, j = begin % grid.count; row < end; ++row) {
@@ -87,15 +107,19 @@ void CpuBackend::scatter_add(const Array& target, const Array& ids, const Array&
   const IdGrid grid(ids, ids.host_data<Index>());
   const Index inner = grid.inner;
   const Index slices = ceil_div(inner, slice);
-  const bool whole_rows = grid.strides[2] == 0 && inner > 1;
+  const bool whole_rows = grid.strides[2] == 0;
   with_number(target.dtype(), [&]<class T>() {
     const double cycles = grid.count * (5 + (whole_rows ? 0.5 : 2) * std::min(inner, slice));
-    parallel_for(ids.size(0) * slices, cycles, [&](Index begin, Index end) {
+    parallel_for(ids.size(0) * slices, cycles, [&, grid](Index begin, Index end) {
       for (Index o = begin / slices; o * slices < end; ++o) {
         const Index first = std::max<Index>(begin - o * slices, 0) * slice;
         const Index last = std::min((end - o * slices) * slice, inner);
         T* slab = target.host_data<T>() + o * target.size(1) * inner;
         const T* from = values.host_data<T>() + o * grid.count * inner;
+        if (inner == 1) {
+          for (Index j = 0; j < grid.count; ++j) slab[grid.at(o, j, 0)] += from[j];
+          continue;
+        }
         for (Index j = 0; j < grid.count; ++j, from += inner) {
           if (whole_rows) {
             T* to = slab + grid.at(o, j, 0) * inner + first;

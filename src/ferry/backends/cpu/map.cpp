@@ -40,21 +40,43 @@ template <class F, class T>
 template <class T>
 using Kernel = void (*)(const Run<T>&);
 
+/// Given only 0 and 1, these give nothing else, so masks can go through them as bytes.
+template <class F>
+concept Logical = std::is_base_of_v<formula::Predicate, F> || std::same_as<F, formula::Copy> ||
+                  std::same_as<F, formula::Minimum> || std::same_as<F, formula::Maximum>;
+
 template <class T>
 constexpr auto kernels = formula::All::table([]<class F>() -> Kernel<T> {
-  if constexpr (formula::DefinedOn<F, T>) {
+  if constexpr (sizeof(T) == 1 ? Logical<F> : formula::DefinedOn<F, T>) {
     return apply<F, T>;
   } else {
     return nullptr;
   }
 });
 
+/// Compilers vectorize loops over bytes, but not over bools.
+template <class T>
+using InMemory = std::conditional_t<std::same_as<T, bool>, std::uint8_t, T>;
+
 template <class To, class From>
-void convert(To* to, Index to_stride, const From* from, Index from_stride, Index count) {
+void convert(To* to_typed, Index to_stride, const From* from_typed, Index from_stride,
+             Index count) {
+  auto* __restrict to = reinterpret_cast<InMemory<To>*>(to_typed);
+  const auto* from = reinterpret_cast<const InMemory<From>*>(from_typed);
+  const auto loop = [&](auto to_step, auto from_step) {
+    for (Index i = 0; i < count; ++i) {
+      const auto value = from[i * from_step];
+      to[i * to_step] = std::same_as<To, bool> ? value != 0 : static_cast<InMemory<To>>(value);
+    }
+  };
+  constexpr std::integral_constant<Index, 1> forwards;
+  constexpr std::integral_constant<Index, -1> backwards;
   if (to_stride == 1 && from_stride == 1) {
-    for (Index i = 0; i < count; ++i) to[i] = static_cast<To>(from[i]);
+    loop(forwards, forwards);
+  } else if (to_stride == 1 && from_stride == -1) {
+    loop(forwards, backwards);
   } else {
-    for (Index i = 0; i < count; ++i) to[i * to_stride] = static_cast<To>(from[i * from_stride]);
+    loop(to_stride, from_stride);
   }
 }
 
@@ -75,7 +97,7 @@ class Walker {
       run_.data[i] = stages_[i];
       run_.masks[i] = stream.strides[0] == 0 ? 0 : -1;
       if (!stream.data) {
-        store(stages_[i], Value<T>(stream.constant.as<T>()));
+        store(stages_[i], Packet<T>(stream.constant.as<T>()));
       } else if (stream.strides[0] != 0 && !is_direct(stream)) {
         longest_run_ = stage_size;
       }
@@ -98,7 +120,8 @@ class Walker {
 
  private:
   static bool is_direct(const MapPlan::Stream& stream) {
-    return stream.dtype == dtype_of<T> && stream.strides[0] == 1;
+    using Typed = std::conditional_t<std::same_as<T, InMemory<bool>>, bool, T>;
+    return stream.dtype == dtype_of<Typed> && stream.strides[0] == 1;
   }
 
   template <class Stored>
@@ -120,7 +143,7 @@ class Walker {
     const Index stride = plan_.streams[i].strides[0];
     with_element(plan_.streams[i].dtype, [&]<class Stored>() {
       if (stride == 0) {
-        store(stages_[i], Value<T>(static_cast<T>(*current<Stored>(i))));
+        store(stages_[i], Packet<T>(static_cast<T>(*current<Stored>(i))));
       } else {
         convert(stages_[i], 1, current<Stored>(i), stride, run_.count);
       }
@@ -150,7 +173,7 @@ class Walker {
     move(axis, 1);
   }
 
-  alignas(Value<T>) T stages_[most_streams][stage_size];
+  alignas(Packet<T>) T stages_[most_streams][stage_size];
   const MapPlan& plan_;
   Index position_[max_rank];
   Index offsets_[most_streams];
@@ -158,15 +181,64 @@ class Walker {
   Run<T> run_;
 };
 
+template <class T>
+void walk(const MapPlan& plan, int formula) {
+  parallel_for(plan.count, 0.05 * sizeof(T) * plan.stream_count, [&](Index begin, Index end) {
+    Walker<T>(plan, begin).walk(kernels<T>[formula], end - begin);
+  });
+}
+
+bool is_logical(const MapPlan& plan, int formula) {
+  return kernels<InMemory<bool>>[formula] &&
+         std::all_of(
+             plan.streams, plan.streams + plan.stream_count, [](const MapPlan::Stream& stream) {
+               return (stream.data ? stream.dtype : stream.constant.dtype()) == DType::boolean;
+             });
+}
+
+/// A copy that swaps the two innermost axes, of one matrix or a batch of them.
+bool is_transposition(const MapPlan& plan, int formula) {
+  const MapPlan::Stream& out = plan.streams[0];
+  const MapPlan::Stream& in = plan.streams[1];
+  return formula == formula::All::position_of<formula::Copy>() &&
+         (plan.rank == 2 || plan.rank == 3) && is_floating(in.dtype) && in.dtype == out.dtype &&
+         out.strides[0] == 1 && in.strides[1] == 1 && in.strides[0] > 1;
+}
+
+template <class T>
+void transpose(const MapPlan& plan) {
+  constexpr Index block = 64;
+  const MapPlan::Stream& out = plan.streams[0];
+  const MapPlan::Stream& in = plan.streams[1];
+  const Index blocks = ceil_div(plan.sizes[1], block);
+  const Index matrices = plan.rank == 3 ? plan.sizes[2] : 1;
+  parallel_for(matrices * blocks, 1.0 * block * plan.sizes[0], [&](Index begin, Index end) {
+    for (Index task = begin; task < end; ++task) {
+      const Index first = task % blocks * block;
+      const auto start = [&](const MapPlan::Stream& stream) {
+        return reinterpret_cast<T*>(stream.data) + first * stream.strides[1] +
+               (plan.rank == 3 ? task / blocks * stream.strides[2] : 0);
+      };
+      for_packets<T>(plan.sizes[0], [&](Index at, auto width) {
+        transpose_strip(start(in) + at * in.strides[0], in.strides[0], plan.sizes[0] - at,
+                        std::min(block, plan.sizes[1] - first), start(out) + at, out.strides[1],
+                        width);
+      });
+    }
+  });
+}
+
 }  // namespace
 
 void CpuBackend::map(const Map& call) {
   const MapPlan plan(call, [](const Array& array) { return array.host_data<std::byte>(); });
-  with_number(call.compute, [&]<class T>() {
-    parallel_for(plan.count, 0.2 * plan.stream_count, [&](Index begin, Index end) {
-      Walker<T>(plan, begin).walk(kernels<T>[call.formula], end - begin);
-    });
-  });
+  if (is_logical(plan, call.formula)) {
+    walk<InMemory<bool>>(plan, call.formula);
+  } else if (is_transposition(plan, call.formula)) {
+    with_floating(call.compute, [&]<class T>() { transpose<T>(plan); });
+  } else {
+    with_number(call.compute, [&]<class T>() { walk<T>(plan, call.formula); });
+  }
 }
 
 void CpuBackend::uniform(std::uint64_t key, const Array& out) {

@@ -9,6 +9,7 @@
 #include <ferry/core/shape.h>
 
 #include <Eigen/Core>
+#include <bit>
 #include <cstring>
 #include <unsupported/Eigen/SpecialFunctions>
 
@@ -16,42 +17,62 @@ namespace ferry::cpu {
 
 namespace simd = Eigen::internal;
 
+/// Eigen's packets of reals are the compiler's vector types. For integers it has few, so they are
+/// declared here, at the same width.
+template <class T>
+struct RawPacket {
+  using Type [[gnu::vector_size(sizeof(simd::packet_traits<float>::type))]] = T;
+};
+template <std::floating_point T>
+struct RawPacket<T> {
+  using Type = typename simd::packet_traits<T>::type;
+};
+
+template <class T>
+inline constexpr int lanes = sizeof(typename RawPacket<T>::Type) / sizeof(T);
+
 template <class T>
 struct Packet {
-  using Raw = typename simd::packet_traits<T>::type;
-  static constexpr int lanes = simd::packet_traits<T>::size;
+  using Raw = typename RawPacket<T>::Type;
+  using Lanes = std::array<T, lanes<T>>;
   static constexpr bool is_float = std::is_same_v<T, float>;
 
   /// All bits set in the lanes where a comparison holds.
   struct Mask {
-    Raw raw;
+    decltype(Raw{} < Raw{}) raw;
   };
 
   Packet() = default;
   Packet(Raw raw) : raw(raw) {}
   template <class Number>
     requires std::is_arithmetic_v<Number>
-  Packet(Number value) : raw(simd::pset1<Raw>(static_cast<T>(value))) {}
+  Packet(Number value) : raw(static_cast<T>(value) - Raw{}) {}
 
-  friend Packet operator+(Packet a, Packet b) { return simd::padd(a.raw, b.raw); }
-  friend Packet operator-(Packet a, Packet b) { return simd::psub(a.raw, b.raw); }
-  friend Packet operator*(Packet a, Packet b) { return simd::pmul(a.raw, b.raw); }
-  friend Packet operator/(Packet a, Packet b) { return simd::pdiv(a.raw, b.raw); }
-  friend Packet operator-(Packet a) { return a * -1; }
+  friend Packet operator+(Packet a, Packet b) { return a.raw + b.raw; }
+  friend Packet operator-(Packet a, Packet b) { return a.raw - b.raw; }
+  friend Packet operator*(Packet a, Packet b) { return a.raw * b.raw; }
+  friend Packet operator/(Packet a, Packet b) { return a.raw / b.raw; }
+  friend Packet operator-(Packet a) { return -a.raw; }
   friend Packet multiply_add(Packet a, Packet b, Packet c) {
     return simd::pmadd(a.raw, b.raw, c.raw);
   }
 
-  friend Mask operator==(Packet a, Packet b) { return {simd::pcmp_eq(a.raw, b.raw)}; }
-  friend Mask operator<(Packet a, Packet b) { return {simd::pcmp_lt(a.raw, b.raw)}; }
-  friend Mask operator<=(Packet a, Packet b) { return {simd::pcmp_le(a.raw, b.raw)}; }
+  friend Mask operator==(Packet a, Packet b) { return {a.raw == b.raw}; }
+  friend Mask operator<(Packet a, Packet b) { return {a.raw < b.raw}; }
+  friend Mask operator<=(Packet a, Packet b) { return {a.raw <= b.raw}; }
   friend Packet select(Mask condition, Packet yes, Packet no) {
-    return simd::pselect(condition.raw, yes.raw, no.raw);
+    return condition.raw ? yes.raw : no.raw;
   }
   /// Quicker than the formula, but not to be trusted with NaN.
   friend Packet larger(Packet a, Packet b) { return simd::pmax(a.raw, b.raw); }
 
-  friend Packet abs(Packet x) { return simd::pabs(x.raw); }
+  friend Packet abs(Packet x) {
+    if constexpr (std::floating_point<T>) {
+      return simd::pabs(x.raw);
+    } else {
+      return select(x < 0, -x, x);
+    }
+  }
   friend Packet floor(Packet x) { return simd::pfloor(x.raw); }
   friend Packet sqrt(Packet x) { return simd::psqrt(x.raw); }
 
@@ -73,64 +94,52 @@ struct Packet {
   FERRY_PACKET_FUNCTION(erf, generic_fast_erf_float)
 #undef FERRY_PACKET_FUNCTION
 
-  // Eigen's loses the sign of odd powers of -inf and -0.
   friend Packet pow(Packet a, Packet b) {
-    return each_lane(a, b, [](T base, T exponent) { return std::pow(base, exponent); });
+    if constexpr (is_float) {
+      // Eigen's loses the sign of odd powers of -inf and -0.
+      const Packet power = simd::generic_pow(a.raw, b.raw);
+      const Packet with_sign_of_a = simd::por(abs(power).raw, simd::pand(a.raw, Packet(-0.0).raw));
+      return select(b - 2 * floor(b * 0.5) == 1, with_sign_of_a, power);
+    } else {
+      return each_lane(a, b, [](T base, T exponent) { return std::pow(base, exponent); });
+    }
   }
 
-  std::array<T, lanes> to_array() const {
-    std::array<T, lanes> values;
-    simd::pstoreu(values.data(), raw);
-    return values;
-  }
+  Lanes to_array() const { return std::bit_cast<Lanes>(raw); }
 
   Raw raw;
 
  private:
   template <class F>
   static Packet each_lane(Packet a, Packet b, F f) {
-    auto left = a.to_array();
-    const auto right = b.to_array();
-    for (int lane = 0; lane < lanes; ++lane) left[lane] = f(left[lane], right[lane]);
-    return simd::ploadu<Raw>(left.data());
+    for (int lane = 0; lane < lanes<T>; ++lane) a.raw[lane] = f(a.raw[lane], b.raw[lane]);
+    return a;
   }
 };
-
-/// Integers go one at a time, in loops that the compiler vectorizes.
-template <class T>
-using Value = std::conditional_t<std::is_floating_point_v<T>, Packet<T>, T>;
-
-template <class T>
-inline constexpr int lanes = sizeof(Value<T>) / sizeof(T);
 
 /// The width of a load or store is either this, or an int for fewer lanes.
 struct Whole {};
 
 template <class T>
-[[gnu::always_inline]] inline Value<T> load(const T* from, Whole /*width*/ = {}) {
-  if constexpr (lanes<T> == 1) {
-    return *from;
-  } else {
-    return simd::ploadu<typename Packet<T>::Raw>(from);
-  }
+[[gnu::always_inline]] inline Packet<T> load(const T* from, Whole /*width*/ = {}) {
+  typename Packet<T>::Raw raw;
+  std::memcpy(&raw, from, sizeof raw);
+  return raw;
 }
 
 template <class T>
-[[gnu::always_inline]] inline void store(T* to, Value<T> value, Whole /*width*/ = {}) {
-  if constexpr (lanes<T> == 1) {
-    *to = value;
-  } else {
-    simd::pstoreu(to, value.raw);
-  }
+[[gnu::always_inline]] inline void store(T* to, std::type_identity_t<Packet<T>> value,
+                                         Whole /*width*/ = {}) {
+  std::memcpy(to, &value.raw, sizeof value.raw);
 }
 
 template <class T>
-concept HasMaskedMoves =
-    lanes<T> > 1 && simd::unpacket_traits<typename Packet<T>::Raw>::masked_load_available != 0;
+concept HasMaskedMoves = std::floating_point<T> &&
+                         simd::unpacket_traits<typename Packet<T>::Raw>::masked_load_available != 0;
 
 /// The other lanes are zero.
 template <class T>
-[[gnu::always_inline]] inline Value<T> load(const T* from, int width) {
+[[gnu::always_inline]] inline Packet<T> load(const T* from, int width) {
   if constexpr (HasMaskedMoves<T>) {
     return simd::ploadu<typename Packet<T>::Raw>(from, (1U << width) - 1);
   } else {
@@ -141,22 +150,26 @@ template <class T>
 }
 
 template <class T>
-[[gnu::always_inline]] inline void store(T* to, Value<T> value, int width) {
+[[gnu::always_inline]] inline void store(T* to, std::type_identity_t<Packet<T>> value, int width) {
   if constexpr (HasMaskedMoves<T>) {
     simd::pstoreu(to, value.raw, (1U << width) - 1);
   } else {
-    std::memcpy(to, &value, width * sizeof(T));
+    std::memcpy(to, value.to_array().data(), width * sizeof(T));
   }
 }
 
 /// The other lanes are `filling`.
 template <class T, class Width>
-[[gnu::always_inline]] inline Value<T> load_or(const T* from, Width width, T filling) {
-  if constexpr (std::is_same_v<Width, Whole> || lanes<T> == 1) {
+[[gnu::always_inline]] inline Packet<T> load_or(const T* from, Width width, T filling) {
+  if constexpr (std::is_same_v<Width, Whole>) {
     return load(from);
   } else {
-    const Packet<T> lane_numbers = simd::plset<typename Packet<T>::Raw>(0);
-    return select(lane_numbers < width, load(from, width), filling);
+    static constexpr auto lane_numbers = [] {
+      typename Packet<T>::Lanes numbers{};
+      for (int lane = 0; lane < lanes<T>; ++lane) numbers[lane] = static_cast<T>(lane);
+      return numbers;
+    }();
+    return select(load(lane_numbers.data()) < width, load(from, width), filling);
   }
 }
 
@@ -166,7 +179,24 @@ template <class T, class Body>
 [[gnu::always_inline]] inline void for_packets(Index count, Body body) {
   Index offset = 0;
   for (; offset + lanes<T> <= count; offset += lanes<T>) body(offset, Whole{});
-  if (lanes<T> > 1 && offset < count) body(offset, static_cast<int>(count - offset));
+  if (offset < count) body(offset, static_cast<int>(count - offset));
+}
+
+/// Transposes `lines` (at most a packet's worth) of `count` elements into `count` lines. Of each,
+/// `width` elements are written; any beyond `lines` are zeros.
+template <class T, class Width>
+[[gnu::flatten]] void transpose_strip(const T* from, Index from_stride, Index lines, Index count,
+                                      T* to, Index to_stride, Width width) {
+  for_packets<T>(count, [&](Index at, auto length) {
+    simd::PacketBlock<typename Packet<T>::Raw, lanes<T>> square;
+    for (int i = 0; i < lanes<T>; ++i) {
+      square.packet[i] = (i < lines ? load(from + i * from_stride + at, length) : Packet<T>(0)).raw;
+    }
+    simd::ptranspose(square);
+    for (int i = 0; i < lanes<T>; ++i) {
+      if (at + i < count) store(to + (at + i) * to_stride, square.packet[i], width);
+    }
+  });
 }
 
 }  // namespace ferry::cpu

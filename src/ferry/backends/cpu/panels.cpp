@@ -19,25 +19,13 @@ void copy_rows(const Matrix<T>& b, Index column, Index first, Index last, T* pan
   }
 }
 
-/// The same for a matrix with dense columns, a square of packets at a time.
+/// The same for a matrix with dense columns.
 template <class T>
-[[gnu::flatten]] void transpose_rows(const Matrix<T>& b, Index column, Index first, Index last,
-                                     T* panel) {
-  constexpr int side = lanes<T>;
+void transpose_rows(const Matrix<T>& b, Index column, Index first, Index last, T* panel) {
   const Index columns = std::min(panel_width<T>, b.columns - column);
-  for (Index left = 0; left < columns; left += side) {
-    for_packets<T>(last - first, [&](Index down, auto width) {
-      const Index k = first + down;
-      simd::PacketBlock<typename Packet<T>::Raw, side> square;
-      for (int i = 0; i < side; ++i) {
-        square.packet[i] =
-            (left + i < columns ? load(b.at(k, column + left + i), width) : Packet<T>(0)).raw;
-      }
-      simd::ptranspose(square);
-      for (int i = 0; i < side; ++i) {
-        if (k + i < last) store<T>(panel + (k + i) * panel_width<T> + left, square.packet[i]);
-      }
-    });
+  for (Index left = 0; left < columns; left += lanes<T>) {
+    transpose_strip(b.at(first, column + left), b.column_stride, columns - left, last - first,
+                    panel + first * panel_width<T> + left, panel_width<T>, Whole{});
   }
 }
 

@@ -13,10 +13,8 @@ constexpr Index column_piece = 128;
 constexpr Index columns_at_once = 1024;
 
 template <class T, Reduction Kind>
-T across_lanes(Value<T> packet) {
-  if constexpr (lanes<T> == 1) {
-    return packet;
-  } else if constexpr (Kind == Reduction::sum) {
+T across_lanes(Packet<T> packet) {
+  if constexpr (Kind == Reduction::sum && std::floating_point<T>) {
     return simd::predux(packet.raw);
   } else {
     T total = Reducer<Kind>::template start<T>();
@@ -28,14 +26,14 @@ T across_lanes(Value<T> packet) {
 /// Folds `next(total, packet)` over a run, in several chains that hide each other's latency, and
 /// joins those with `merge`.
 template <class T, class Next, class Merge>
-[[gnu::flatten]] Value<T> fold(const T* x, Index count, T start, Next next, Merge merge) {
+[[gnu::flatten]] Packet<T> fold(const T* x, Index count, T start, Next next, Merge merge) {
   constexpr int chains = 4;
-  Value<T> totals[chains] = {start, start, start, start};
+  Packet<T> totals[chains] = {start, start, start, start};
   Index at = 0;
   for (; at + chains * lanes<T> <= count; at += chains * lanes<T>) {
     for (int i = 0; i < chains; ++i) totals[i] = next(totals[i], load(x + at + i * lanes<T>));
   }
-  Value<T> total = merge(merge(totals[0], totals[1]), merge(totals[2], totals[3]));
+  Packet<T> total = merge(merge(totals[0], totals[1]), merge(totals[2], totals[3]));
   for_packets<T>(count - at, [&](Index i, auto width) {
     total = next(total, load_or(x + at + i, width, start));
   });
@@ -45,7 +43,7 @@ template <class T, class Next, class Merge>
 template <class T, Reduction Kind>
 T reduce_run(const T* x, Index count) {
   constexpr Reduction rest = Reducer<Kind>::of_partials;
-  using V = Value<T>;
+  using V = Packet<T>;
   return across_lanes<T, rest>(fold(
       x, count, Reducer<Kind>::template start<T>(),
       [](V a, V b) { return Reducer<Kind>::next(a, b); },
@@ -54,8 +52,8 @@ T reduce_run(const T* x, Index count) {
 
 template <class T, Reduction Kind>
 [[gnu::flatten]] void reduce_columns(const T* x, Index rows, Index stride, Index columns, T* out) {
-  const Value<T> start = Reducer<Kind>::template start<T>();
-  alignas(Value<T>) T totals[columns_at_once];
+  const Packet<T> start = Reducer<Kind>::template start<T>();
+  alignas(Packet<T>) T totals[columns_at_once];
   for (Index at = 0; at < columns; at += lanes<T>) store(totals + at, start);
   for (Index row = 0; row < rows; ++row, x += stride) {
     for_packets<T>(columns, [&](Index at, auto width) {
