@@ -4,6 +4,22 @@
 namespace ferry::test {
 namespace {
 
+TEST_CASE("the loss's gradient overwrites logits only when nobody can see them") {
+  for_each_device([](Device device) {
+    const Tensor x = randn({3, 5}, {.device = device}).set_requires_grad();
+    const Tensor targets = tensor<Index>({4, 0, 2});
+    const Tensor held = x * 2;
+    cross_entropy(held, targets).backward();
+    CHECK(same(held, x * 2));
+    const Tensor once = clone(x.grad());
+
+    const Tensor loss = cross_entropy(x * 2, targets);
+    loss.backward({.keep_graph = true});
+    loss.backward();
+    CHECK(near(x.grad(), 3 * once));
+  });
+}
+
 TEST_CASE("gradients of the losses") {
   for_each_device([](Device device) {
     const Tensor x = variable({2, 3, 4}, device), weight = variable({4}, Device::cpu(), 0.5, 2);

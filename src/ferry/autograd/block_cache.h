@@ -55,9 +55,10 @@ class FreeLists {
     return block;
   }
 
-  /// Gives blocks back to the system, smallest first.
-  void shrink_to(std::size_t limit) {
-    for (int size_class = 0; size_class < classes; ++size_class) {
+  /// Gives blocks back to the system, from the class `first` down and then from the largest down.
+  void shrink_to(std::size_t limit, int first = 0) {
+    for (int i = classes; i > 0; --i) {
+      const int size_class = (first + i) % classes;
       while (bytes_ > limit && heads_[size_class]) std::free(pop(size_class));
     }
   }

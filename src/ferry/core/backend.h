@@ -115,7 +115,7 @@ class Backend {
   virtual void attend(const Attend& call);
   virtual void attend_backward(const Attend& call, const AttendGradients& gradients);
 
-  /// `out` and `dy` are [rows, 1].
+  /// `out` and `dy` are [rows, 1]. `dlogits` may be the logits themselves.
   virtual void surprisal(const Surprisal& call, const Array& out);
   virtual void surprisal_backward(const Surprisal& call, const Array& dy, const Array& dlogits);
 

@@ -63,16 +63,21 @@ Tensor surprisal(const Tensor& logits, const Tensor& ids) {
                        rows.empty_like(column)};
   const Array y = rows.empty_like(column);
   if (y.count() > 0) y.device().backend().surprisal(call, y);
-  return record(y.view(ids.shape()), std::tie(logits),
-                [shape = logits.shape(), rows = Saved(rows), ids = Saved(call.ids),
-                 normalizer = call.normalizer](const Array& dy, Gradient* dlogits) {
-                  const Array dx = dy.empty_like(rows->shape());
-                  if (dx.count() > 0) {
-                    dy.device().backend().surprisal_backward(
-                        {*rows, *ids, normalizer}, kernel::contiguous(dy).view(ids->shape()), dx);
-                  }
-                  *dlogits += dx.view(shape);
-                });
+  return record_many(y.view(ids.shape()), {&logits, 1},
+                     [shape = logits.shape(), rows = Saved(rows), ids = Saved(call.ids),
+                      normalizer = call.normalizer](const Array& dy, const Flow& flow) {
+                       // Logits are often the largest thing in a step. If nobody else can see them
+                       // any more, their gradient takes their place.
+                       const bool reuses = rows->is_exclusive() && !flow.keep_graph;
+                       const Surprisal kept{*rows, *ids, normalizer};
+                       const Array dx = reuses ? kept.logits : dy.empty_like(rows->shape());
+                       dx.storage().mark_changed();
+                       if (dx.count() > 0) {
+                         dy.device().backend().surprisal_backward(
+                             kept, kernel::contiguous(dy).view(ids->shape()), dx);
+                       }
+                       *flow.input(0) += dx.view(shape);
+                     });
 }
 
 }  // namespace ferry

@@ -168,10 +168,11 @@ void multiply_panels(const Matrix<T>& a, const Panels<T>& b, const Matrix<T>& c,
   }
 }
 
-/// With few rows, loading the panels takes longer than the arithmetic.
+/// With few rows, loading the panels takes longer than the arithmetic, and threads that share them
+/// out also add up their caches.
 template <class T>
 double product_cycles(Index rows, Index columns, Index depth) {
-  return 0.5 * std::max<Index>(rows, 4) * ceil_div(columns, lanes<T>) * depth;
+  return 0.5 * std::max<Index>(rows, 16) * ceil_div(columns, lanes<T>) * depth;
 }
 
 /// For one column, which would leave all lanes of a tile but one idle.

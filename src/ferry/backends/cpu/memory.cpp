@@ -24,19 +24,21 @@ Block from_system(std::size_t capacity) {
   return {static_cast<std::byte*>(memory), capacity};
 }
 
-/// Large blocks, for all threads. It grows to about twice the most that was ever in use at once.
+/// Large blocks, for all threads. It grows to a quarter more than was ever in use at once.
 class SharedCache {
  public:
   Block take(SizeClass size) {
     const std::scoped_lock lock(mutex_);
     Block block;
-    // Shapes vary from batch to batch, so up to twice the size will do.
-    for (int larger = 0; larger <= SizeClass::per_doubling && !block.address; ++larger) {
+    // Shapes vary from batch to batch, so up to four times the size will do.
+    for (int larger = 0; larger <= 2 * SizeClass::per_doubling && !block.address; ++larger) {
       if (auto* found = free_.pop(size.index + larger))
         block = {reinterpret_cast<std::byte*>(found), found->capacity};
     }
     if (!block.address) {
-      free_.shrink_to(2 * std::max(peak_, in_use_ + size.capacity) - in_use_ - size.capacity);
+      // The new block will also serve for those just below its size, so they are the first to go.
+      const std::size_t needed = in_use_ + size.capacity;
+      free_.shrink_to(std::max(peak_, needed) / 4 * 5 - needed, size.index);
       block = from_system(size.capacity);
     }
     if (!block.address) {
