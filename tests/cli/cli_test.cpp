@@ -195,6 +195,8 @@ TEST_CASE("wrong usage is status 2, and a failure status 1, each with one messag
   CHECK(shell.refuses(1, "ferry train seq2seq --pairs text.txt --out x", {"text.txt, line 1"}));
   CHECK(shell.refuses(1, "$CHAR --out x --device cuda:99", {"cuda:99 cannot be used: "}));
   CHECK(shell.run("test -e x").status == 1);
+  CHECK(shell.refuses(1, "FERRY_CUDA_PLUGIN=./text.txt ferry devices --check >/dev/null",
+                      {"cannot be loaded"}));
   CHECK(contains(shell.succeeds("ferry devices --check").out, {"cpu", "sim", "LSTM", "seq2seq"}));
 }
 

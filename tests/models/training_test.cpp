@@ -281,6 +281,14 @@ TEST_CASE("a runaway line gets a batch of its own") {
   CHECK(prepare({.batch = 21}, pairs, digits()).task->steps_per_epoch() == 3);
 }
 
+TEST_CASE("a new seq2seq model starts out knowing how common each word is") {
+  Pairs pairs;
+  for (const char* target : {"a a b", "a b rare"}) pairs.add("x", target);
+  const Job job = prepare({.embed = 2, .hidden = 2}, pairs, pairs);
+  // One more than the uses of <pad>, <unk>, <s>, </s>, a and b.
+  CHECK(near(exp(std::get<Seq2Seq>(job.task->model).output.bias) * 14, {1, 2, 1, 3, 4, 3}));
+}
+
 TEST_CASE("the reference preset, and the share that is held out") {
   const Job text = prepare({}, repeated("abcdefghij", 300));
   CHECK(contains(text.notes.back(), {"2850 characters to train on, 150 to validate"}));

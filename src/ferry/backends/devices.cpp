@@ -19,8 +19,8 @@ const char* cuda_plugin_path() {
   if (const char* chosen = secure_getenv("FERRY_CUDA_PLUGIN"); chosen && *chosen != 0)
     return chosen;
   constexpr std::string_view built = FERRY_BUILT_CUDA_PLUGIN;
-  if (built.empty()) fail("this build of ferry has no CUDA back end");
-  if (!dlopen("libcuda.so.1", RTLD_LAZY)) fail("no NVIDIA driver is installed");
+  if (built.empty()) fail<DeviceAbsent>("this build of ferry has no CUDA back end");
+  if (!dlopen("libcuda.so.1", RTLD_LAZY)) fail<DeviceAbsent>("no NVIDIA driver is installed");
   return FERRY_BUILT_CUDA_PLUGIN;
 }
 
@@ -40,7 +40,8 @@ const Plugin& cuda_plugin() {
 
 Backend& cuda_backend(int index) {
   const int count = cuda_plugin().device_count();
-  if (index < 0 || index >= count) fail("the last GPU of this machine is cuda:", count - 1);
+  if (index < 0 || index >= count)
+    fail<DeviceAbsent>("the last GPU of this machine is cuda:", count - 1);
 
   static std::mutex mutex;
   static auto* const opened = new std::map<int, Backend*>;
@@ -58,6 +59,8 @@ Device Device::sim() { return Device(sim_backend()); }
 Device Device::cuda(int index) {
   try {
     return Device(cuda_backend(index));
+  } catch (const DeviceAbsent& error) {
+    fail<DeviceAbsent>("cuda:", index, " cannot be used: ", error.what());
   } catch (const Error& error) {
     fail("cuda:", index, " cannot be used: ", error.what());
   }

@@ -232,7 +232,10 @@ int devices(const Flags& flags) {
   }
   try {
     Device::cuda();
+  } catch (const DeviceAbsent& error) {
+    tell(error.what());
   } catch (const Error& error) {
+    if (flags.check) throw;
     tell(error.what());
   }
   if (faults > 0) fail(faults, " of the comparisons with the CPU failed");

@@ -18,6 +18,12 @@ class OutOfMemory : public Error {
   using Error::Error;
 };
 
+/// This machine or this build has no such device, as opposed to one that is there and fails.
+class DeviceAbsent : public Error {
+ public:
+  using Error::Error;
+};
+
 /// Its arguments, printed one after another.
 template <class... Parts>
 std::string text_of(const Parts&... parts) {

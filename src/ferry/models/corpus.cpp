@@ -59,9 +59,14 @@ Sentences Sentences::select(std::span<const Index> rows) const {
   return chosen;
 }
 
-std::vector<std::string> Sentences::frequent_words(Index min_count) const {
+std::vector<Index> Sentences::counts() const {
   std::vector<Index> counts(words_.size());
   for (const Id id : ids_) ++counts[id];
+  return counts;
+}
+
+std::vector<std::string> Sentences::frequent_words(Index min_count) const {
+  const std::vector<Index> counts = this->counts();
   Ids order(counts.size());
   std::iota(order.begin(), order.end(), 0);
   std::erase_if(order, [&](Id id) { return counts[id] < min_count; });

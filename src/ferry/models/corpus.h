@@ -40,6 +40,8 @@ class Sentences {
   std::vector<std::string_view> spell(Index i) const;
 
   [[nodiscard]] Sentences select(std::span<const Index> rows) const;
+  /// How often each of `words()` occurs.
+  std::vector<Index> counts() const;
   /// The words that occur at least `min_count` times, the commonest first.
   std::vector<std::string> frequent_words(Index min_count) const;
 

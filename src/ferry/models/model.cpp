@@ -51,7 +51,7 @@ std::optional<T> setting_from(const Json& json) {
   return {};
 }
 
-const Json& member(const Json& object, const std::string& key) {
+const Json& member(const Json& object, const char* key) {
   if (!object.contains(key)) fail("its description has no '", key, "'");
   return object[key];
 }
@@ -61,9 +61,10 @@ Config config_from(const Json& about) {
   const Json& json = member(about, "config");
   Config config;
   traverse(config, [&]<Setting T>(T& value, const Path& path) -> void {
-    const Json& given = member(json, path.dotted());
+    const std::string name = path.dotted();
+    const Json& given = member(json, name.c_str());
     const auto setting = setting_from<T>(given);
-    if (!setting) fail("its config cannot have ", path.dotted(), " = ", given.dump());
+    if (!setting) fail("its config cannot have ", name, " = ", given.dump());
     value = *setting;
   });
   return config;
@@ -71,7 +72,7 @@ Config config_from(const Json& about) {
 
 Vocabulary vocabulary_from(const Json& about, const std::string& key,
                            bool (*is_symbol)(std::string_view), std::string_view symbol_kind) {
-  const Json& list = member(about, key);
+  const Json& list = member(about, key.c_str());
   if (!list.is_array() || list.empty()) fail("its ", key, " is not a list of symbols");
   for (const Json& symbol : list) {
     if (!symbol.is_string() || !is_symbol(symbol.get_ref<const std::string&>())) {

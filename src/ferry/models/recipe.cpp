@@ -110,6 +110,18 @@ Net build(const Recipe& recipe, const decltype(Net::config)& preset,
   return model;
 }
 
+/// A model that starts with these as its output bias need not learn how common each word is. If it
+/// must, its quickest way is a constant context: attention then locks on to the source's end mark
+/// within a few steps, and often never lets go.
+Tensor log_frequencies(const Sentences& sentences, const Vocabulary& vocabulary) {
+  std::vector<double> counts(vocabulary.size(), 1);
+  counts[end_id] += sentences.size();
+  const std::vector<Index> uses = sentences.counts();
+  for (Id id = 0; id < std::ssize(uses); ++id)
+    counts[vocabulary.word_id(sentences.words()[id])] += uses[id];
+  return log_softmax(log(tensor(counts)));
+}
+
 }  // namespace
 
 std::vector<std::string> preset_names() {
@@ -187,6 +199,7 @@ Job prepare(const Recipe& recipe, Pairs training, std::optional<Pairs> validatio
   Vocabulary target_words = words(&Seq2Seq::target_vocabulary, training.target, "target words");
   Seq2Seq model =
       build(recipe, preset.config, earlier, std::move(source_words), std::move(target_words));
+  if (!earlier) model.output.bias.assign(log_frequencies(training.target, model.target_vocabulary));
   job.notes.push_back(text_of("seq2seq on ", recipe.device, ": ", model.parameter_count(),
                               " parameters, ", model.source_vocabulary.size(), " source and ",
                               model.target_vocabulary.size(), " target symbols; ", training.size(),

@@ -28,7 +28,7 @@ bool thread_has_context() {
 int device_count() {
   int driver = 0;
   FERRY_CHECKED(cudaDriverGetVersion, &driver);
-  if (driver == 0) fail("no NVIDIA driver is installed");
+  if (driver == 0) fail<DeviceAbsent>("no NVIDIA driver is installed");
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
   if (status == cudaErrorInsufficientDriver) {
@@ -36,7 +36,7 @@ int device_count() {
          CUDART_VERSION / 1000);
   }
   if (status != cudaErrorNoDevice) check(status, "cudaGetDeviceCount");
-  if (count == 0) fail("the NVIDIA driver finds no GPU");
+  if (count == 0) fail<DeviceAbsent>("the NVIDIA driver finds no GPU");
   return count;
 }
 
