@@ -110,11 +110,7 @@ struct EvenParts {
 template <class T>
 Matrix<T> compact(const Matrix<T>& a, T* scratch) {
   constexpr Index stride = block_rows + lanes<T>;  // no power of two, to use every cache set
-  for (Index k = 0; k < a.columns; ++k) {
-    for_packets<T>(a.rows, [from = a.at(0, k), to = scratch + k * stride](Index at, auto width) {
-      store(to + at, load(from + at, width));
-    });
-  }
+  copy_lines(a.data, a.column_stride, a.columns, a.rows, scratch, stride);
   return {scratch, a.rows, a.columns, 1, stride};
 }
 
@@ -168,11 +164,10 @@ void multiply_panels(const Matrix<T>& a, const Panels<T>& b, const Matrix<T>& c,
   }
 }
 
-/// With few rows, loading the panels takes longer than the arithmetic, and threads that share them
-/// out also add up their caches.
+/// With few rows, loading the panels takes longer than the arithmetic.
 template <class T>
 double product_cycles(Index rows, Index columns, Index depth) {
-  return 0.5 * std::max<Index>(rows, 16) * ceil_div(columns, lanes<T>) * depth;
+  return 0.5 * std::max<Index>(rows, 4) * ceil_div(columns, lanes<T>) * depth;
 }
 
 /// For one column, which would leave all lanes of a tile but one idle.

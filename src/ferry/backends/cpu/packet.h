@@ -182,6 +182,21 @@ template <class T, class Body>
   if (offset < count) body(offset, static_cast<int>(count - offset));
 }
 
+/// Copies `lines` lines of `count` elements, filling each one's last packet up with zeros.
+template <class T>
+[[gnu::flatten]] void copy_lines(const T* from, Index from_stride, Index lines, Index count, T* to,
+                                 Index to_stride) {
+  // Lines are too short and too far apart for the hardware to fetch ahead.
+  constexpr Index ahead = 8;
+  for (Index line = 0; line < lines; ++line, from += from_stride, to += to_stride) {
+    const T* later = line + ahead < lines ? from + ahead * from_stride : from;
+    for_packets<T>(count, [=](Index at, auto width) {
+      __builtin_prefetch(later + at);
+      store(to + at, load(from + at, width));
+    });
+  }
+}
+
 /// Transposes `lines` (at most a packet's worth) of `count` elements into `count` lines. Of each,
 /// `width` elements are written; any beyond `lines` are zeros.
 template <class T, class Width>

@@ -13,10 +13,8 @@ constexpr Index pack_depth = 64;
 template <class T>
 void copy_rows(const Matrix<T>& b, Index column, Index first, Index last, T* panel) {
   const Index columns = std::min(panel_width<T>, b.columns - column);
-  for (Index k = first; k < last; ++k) {
-    for_packets<T>(columns, [from = b.at(k, column), to = panel + k * panel_width<T>](
-                                Index at, auto width) { store(to + at, load(from + at, width)); });
-  }
+  copy_lines(b.at(first, column), b.row_stride, last - first, columns,
+             panel + first * panel_width<T>, panel_width<T>);
 }
 
 /// The same for a matrix with dense columns.

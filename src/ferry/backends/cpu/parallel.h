@@ -51,7 +51,7 @@ struct Job {
 void run_on_pool(const Job& job);
 
 /// Less work than this is done sooner than handed over, with the data that must follow it.
-inline constexpr double fewest_cycles_per_thread = 16'000;
+inline constexpr double fewest_cycles_per_thread = 32'000;
 
 /// Calls `body(begin, end)` on ranges that cover [0, count), with denormals flushed. Equal calls
 /// give each thread the same range, so its data stays in that core's cache. A result must not
