@@ -6,6 +6,7 @@
 
 #include <CLI/CLI.hpp>
 
+#include "guarded_main.h"
 #include "peak.h"
 
 namespace {
@@ -35,7 +36,7 @@ void add(const std::string& name, const std::function<Step()>& make, double flop
 
 /// Forward, backward, clipping and Adam.
 template <class Model>
-Step training(Model built, std::type_identity_t<std::function<Tensor(const Model&)>> loss) {
+Step training(Model built, const std::type_identity_t<std::function<Tensor(const Model&)>>& loss) {
   const auto model = std::make_shared<Model>(std::move(built));
   const auto adam = std::make_shared<nn::Adam>(*model, nn::AdamOptions{.clip_norm = 5});
   return [=] {
@@ -143,6 +144,7 @@ Step seq2seq(const models::Seq2SeqConfig& config, Index batch) {
   auto vocabulary = models::Vocabulary::marks();
   while (vocabulary.size() < words) vocabulary.add(text_of(vocabulary.size()));
   std::vector<models::Ids> sentences;
+  sentences.reserve(batch);
   for (Index i = 0; i < batch; ++i) {
     sentences.push_back(
         randint({sequence_steps - i % 5}, models::mark_count, words).to_vector<models::Id>());
@@ -217,11 +219,4 @@ int run(int argc, char** argv) {
 
 }  // namespace
 
-int main(int argc, char** argv) {
-  try {
-    return run(argc, argv);
-  } catch (const std::exception& error) {
-    std::cerr << "ferry-cases: " << error.what() << '\n';
-    return 1;
-  }
-}
+int main(int argc, char** argv) { return bench::guarded_main(run, argc, argv); }

@@ -14,6 +14,8 @@
 #include <map>
 #include <random>
 
+#include "guarded_main.h"
+
 namespace {
 
 using namespace ferry;
@@ -232,11 +234,4 @@ int run(int argc, char** argv) {
 
 }  // namespace
 
-int main(int argc, char** argv) {
-  try {
-    return run(argc, argv);
-  } catch (const std::exception& error) {
-    std::cout << error.what() << '\n';
-    return 1;
-  }
-}
+int main(int argc, char** argv) { return bench::guarded_main(run, argc, argv); }

@@ -8,6 +8,7 @@
 #include <iostream>
 #include <ranges>
 
+#include "guarded_main.h"
 #include "workloads.h"
 
 namespace {
@@ -87,11 +88,4 @@ int run(int argc, char** argv) {
 
 }  // namespace
 
-int main(int argc, char** argv) {
-  try {
-    return run(argc, argv);
-  } catch (const std::exception& error) {
-    std::cerr << "ferry-bench: " << error.what() << '\n';
-    return 1;
-  }
-}
+int main(int argc, char** argv) { return bench::guarded_main(run, argc, argv); }

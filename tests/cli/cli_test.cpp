@@ -106,6 +106,22 @@ TEST_CASE("train, info, eval and sample with char-rnn") {
   CHECK(shell.refuses(1, "head -c 999 run/model.safetensors >cut; ferry info cut", {"cut short"}));
 }
 
+// These files stand for users' own. They must never be made anew.
+TEST_CASE("models and checkpoints of format 1 open, and their runs go on") {
+  const Shell shell;
+  const auto loss_is = [&](const std::string& arguments, double expected) {
+    return near(std::vector{shell.succeeds("ferry eval " + arguments).json()["loss"].get<double>()},
+                std::vector{expected}, 1e-4);
+  };
+  shell.succeeds("cp -r '" FERRY_FORMAT_1 "'/* .");
+  CHECK(loss_is("char-rnn --text text.txt", 2.017424));
+  CHECK(loss_is("seq2seq --pairs pairs.tsv", 0.204282));
+  shell.succeeds(
+      "$CHAR --steps 25 --resume --out char-rnn; $PAIRS --steps 25 --resume --out seq2seq");
+  CHECK(loss_is("char-rnn/checkpoint.safetensors --text text.txt", 1.704221));
+  CHECK(loss_is("seq2seq/checkpoint.safetensors --pairs pairs.tsv", 0.115651));
+}
+
 TEST_CASE("train, eval and translate with seq2seq") {
   const Shell shell;
   shell.succeeds(R"(

@@ -85,13 +85,16 @@ PairBatch PairEncoder::batch(std::span<const Index> rows) const {
                        renumbered(pairs_->target, rows, target_ids_));
 }
 
-Groups group_by_length(std::vector<Index> items, const LengthsOf& lengths_of, BatchLimits limits) {
+Groups group_by_length(std::span<const Index> items, const LengthsOf& lengths_of,
+                       BatchLimits limits) {
   if (limits.sentences < 0 || limits.tokens < 0) fail("a batch's limits cannot be negative");
-  std::stable_sort(items.begin(), items.end(),
-                   [&](Index a, Index b) { return lengths_of(a) < lengths_of(b); });
+  std::vector<Index> places = positions(std::ssize(items));
+  std::ranges::sort(places, {},
+                    [&](Index place) { return std::pair(lengths_of(items[place]), place); });
   Groups groups;
   Index widest = 0;
-  for (const Index item : items) {
+  for (const Index place : places) {
+    const Index item = items[place];
     const auto [source, target] = lengths_of(item);
     const Index width = std::max(source, target) + 1;
     widest = std::max(widest, width);
@@ -112,7 +115,7 @@ Groups group_by_length(const Pairs& pairs, BatchLimits limits, Generator* shuffl
   const auto lengths_of = [&pairs](Index row) {
     return std::pair<Index, Index>(pairs.source[row].size(), pairs.target[row].size());
   };
-  Groups groups = group_by_length(std::move(rows), lengths_of, limits);
+  Groups groups = group_by_length(rows, lengths_of, limits);
   if (shuffler) std::ranges::shuffle(groups, *shuffler);
   return groups;
 }

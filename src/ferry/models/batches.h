@@ -53,7 +53,8 @@ using Groups = std::vector<std::vector<Index>>;
 using LengthsOf = std::function<std::pair<Index, Index>(Index)>;
 
 /// Sorts `items` by length, keeping the order of equals, and cuts them into batches.
-Groups group_by_length(std::vector<Index> items, const LengthsOf& lengths_of, BatchLimits limits);
+Groups group_by_length(std::span<const Index> items, const LengthsOf& lengths_of,
+                       BatchLimits limits);
 
 /// The same for a corpus. With a generator, pairs of equal lengths and the batches are shuffled;
 /// how many batches there are does not depend on it.

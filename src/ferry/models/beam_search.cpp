@@ -96,8 +96,8 @@ class Search {
     }
     for (auto& hypotheses : ended_) {
       if (hypotheses.empty()) fail("translate: the model's scores are not finite");
-      std::stable_sort(hypotheses.begin(), hypotheses.end(),
-                       [](const auto& a, const auto& b) { return a.score > b.score; });
+      std::ranges::sort(hypotheses, std::greater{},
+                        [](const Hypothesis& one) { return std::tie(one.score, one.words); });
     }
     return std::move(ended_);
   }

@@ -44,10 +44,9 @@ void translate_lines(const Seq2Seq& model, const Lines& next, const TranslateOpt
     }
     if (lines.empty()) return;
 
-    const Groups groups =
-        group_by_length(std::move(worded),
-                        [&](Index i) { return std::pair<Index, Index>(lines[i].source.size(), 0); },
-                        {batch, batch * long_sentence});
+    const Groups groups = group_by_length(
+        worded, [&](Index i) { return std::pair<Index, Index>(lines[i].source.size(), 0); },
+        {batch, batch * long_sentence});
     std::vector<std::span<const Index>> group_of(lines.size());
     for (const auto& group : groups) {
       for (const Index i : group) group_of[i] = group;

@@ -85,7 +85,7 @@ struct Packet {
       return each_lane(x, x, [](T value, T) { return std::name(value); }); \
     }                                                                      \
   }
-  FERRY_PACKET_FUNCTION(exp, pexp_float)
+
   FERRY_PACKET_FUNCTION(log, plog)
   FERRY_PACKET_FUNCTION(log1p, plog1p)
   FERRY_PACKET_FUNCTION(sin, psin)
@@ -93,6 +93,17 @@ struct Packet {
   FERRY_PACKET_FUNCTION(tanh, generic_fast_tanh_float)
   FERRY_PACKET_FUNCTION(erf, generic_fast_erf_float)
 #undef FERRY_PACKET_FUNCTION
+
+  [[gnu::always_inline]] friend Packet exp(Packet x) {
+    if constexpr (is_float) {
+      // With AVX-512, Eigen's levels off just below the largest float instead of overflowing.
+      const Mask huge = 88 < x;
+      const Packet power = simd::pexp(select(huge, x - 1, x).raw);
+      return select(huge, power * std::numbers::e, power);
+    } else {
+      return each_lane(x, x, [](T value, T) { return std::exp(value); });
+    }
+  }
 
   friend Packet pow(Packet a, Packet b) {
     if constexpr (is_float) {

@@ -53,10 +53,9 @@ struct HostLauncher {
             n = key_rows.size(1), mask = ~element::SortKey{0} >> (64 - bits)] {
       std::vector<std::pair<element::SortKey, Index>> pairs(n);
       for (Index first = 0; first < count; first += n) {
-        for (Index j = 0; j < n; ++j) pairs[j] = {keys[first + j] & mask, positions[first + j]};
-        std::stable_sort(pairs.begin(), pairs.end(),
-                         [](const auto& a, const auto& b) { return a.first > b.first; });
-        for (Index j = 0; j < n; ++j) order[first + j] = pairs[j].second;
+        for (Index j = 0; j < n; ++j) pairs[j] = {~keys[first + j] & mask, first + j};
+        std::ranges::sort(pairs);
+        for (Index j = 0; j < n; ++j) order[first + j] = positions[pairs[j].second];
       }
     };
   }
