@@ -106,7 +106,7 @@ struct Packet {
   }
 
   friend Packet pow(Packet a, Packet b) {
-    if constexpr (is_float) {
+    if constexpr (is_float && simd::packet_traits<T>::HasRound) {
       // Eigen's loses the sign of odd powers of -inf and -0.
       const Packet power = simd::generic_pow(a.raw, b.raw);
       const Packet with_sign_of_a = simd::por(abs(power).raw, simd::pand(a.raw, Packet(-0.0).raw));
