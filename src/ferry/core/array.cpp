@@ -2,17 +2,15 @@
 #include <ferry/core/array.h>
 #include <ferry/core/error.h>
 
+#include <utility>
+
 namespace ferry {
 namespace {
 
-Strides row_major(const Shape& shape) {
-  Strides strides = shape;
+/// Turns sizes into the strides of a dense array.
+void set_row_major(Strides& sizes) {
   Index stride = 1;
-  for (int axis = shape.rank() - 1; axis >= 0; --axis) {
-    strides[axis] = stride;
-    stride *= shape[axis];
-  }
-  return strides;
+  for (int axis = sizes.rank() - 1; axis >= 0; --axis) stride *= std::exchange(sizes[axis], stride);
 }
 
 }  // namespace
@@ -21,7 +19,7 @@ Array Array::empty(const Shape& shape, DType dtype, Device device) {
   Array array;
   array.count_ = checked_count(shape);
   array.shape_ = shape;
-  array.strides_ = row_major(shape);
+  set_row_major(array.strides_ = shape);
   array.dtype_ = dtype;
   array.storage_ = autograd::make_cached<Storage>(device, array.bytes());
   return array;
@@ -31,21 +29,30 @@ Array Array::restrided(const Shape& shape, const Strides& strides, Index skipped
   Array array = *this;
   array.shape_ = shape;
   array.strides_ = strides;
-  array.count_ = 1;
-  array.contiguous_ = true;
-  for (int axis = shape.rank() - 1; axis >= 0; --axis) {
-    if (shape[axis] != 1 && strides[axis] != array.count_) array.contiguous_ = false;
-    array.count_ *= shape[axis];
-  }
-  if (array.count_ == 0) {
-    array.contiguous_ = true;
-  } else {
-    array.byte_offset_ += skipped * static_cast<Index>(size_of(dtype_));
-  }
+  array.settle(skipped);
   return array;
 }
 
-Array Array::view(const Shape& shape) const { return restrided(shape, row_major(shape)); }
+void Array::settle(Index skipped) {
+  count_ = 1;
+  contiguous_ = true;
+  for (int axis = rank() - 1; axis >= 0; --axis) {
+    if (shape_[axis] != 1 && strides_[axis] != count_) contiguous_ = false;
+    count_ *= shape_[axis];
+  }
+  if (count_ == 0) {
+    contiguous_ = true;
+  } else {
+    byte_offset_ += skipped * static_cast<Index>(size_of(dtype_));
+  }
+}
+
+Array Array::view(const Shape& shape) const {
+  Array array = *this;
+  array.shape_ = shape;
+  set_row_major(array.strides_ = shape);
+  return array;
+}
 
 Array Array::permute(const Shape& order) const {
   Shape shape;
@@ -58,14 +65,19 @@ Array Array::permute(const Shape& order) const {
 }
 
 Array Array::transpose(int a, int b) const {
-  return restrided(shape_.with(a, shape_[b]).with(b, shape_[a]),
-                   strides_.with(a, strides_[b]).with(b, strides_[a]));
+  Array array = *this;
+  std::swap(array.shape_[a], array.shape_[b]);
+  std::swap(array.strides_[a], array.strides_[b]);
+  array.settle(0);
+  return array;
 }
 
 Array Array::narrow(int axis, Index start, Index length, Index step) const {
-  const Index stride = strides_[axis];
-  return restrided(shape_.with(axis, length), strides_.with(axis, stride * (length > 1 ? step : 1)),
-                   start * stride);
+  Array array = *this;
+  array.shape_[axis] = length;
+  if (length > 1) array.strides_[axis] *= step;
+  array.settle(start * strides_[axis]);
+  return array;
 }
 
 Array Array::select(int axis, Index index) const {

@@ -55,6 +55,9 @@ class Array {
 
  private:
   Array restrided(const Shape& shape, const Strides& strides, Index skipped = 0) const;
+  /// Brings the rest in line with a new shape and strides, whose first element is `skipped` further
+  /// on.
+  void settle(Index skipped);
   [[noreturn]] void not_on_host() const;
 
   std::shared_ptr<Storage> storage_;

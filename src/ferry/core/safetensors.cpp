@@ -45,9 +45,13 @@ void as_stored(std::istream& in, const Array& out) {
 
 template <class Stored, auto Convert>
 void decode(std::istream& in, const Array& out) {
-  std::vector<Stored> stored(out.count());
-  read_bytes(in, stored.data(), stored.size() * sizeof(Stored));
-  std::ranges::transform(stored, out.host_data<decltype(Convert(Stored{}))>(), Convert);
+  std::array<Stored, 1 << 15> buffer;
+  auto* values = out.host_data<decltype(Convert(Stored{}))>();
+  for (Index left = out.count(); left > 0; left -= std::ssize(buffer)) {
+    const std::span stored(buffer.data(), std::min(left, std::ssize(buffer)));
+    read_bytes(in, stored.data(), stored.size_bytes());
+    values = std::ranges::transform(stored, values, Convert).out;
+  }
 }
 
 struct Encoding {

@@ -38,11 +38,8 @@ Index checked_count(const Shape& shape) {
   return shape.count();
 }
 
-int resolve_axis(std::string_view op, int axis, const Shape& shape) {
-  if (axis < -shape.rank() || axis >= shape.rank()) {
-    fail(op, ": the shape ", shape, " has no axis ", axis);
-  }
-  return axis < 0 ? axis + shape.rank() : axis;
+void no_such_axis(std::string_view op, int axis, const Shape& shape) {
+  fail(op, ": the shape ", shape, " has no axis ", axis);
 }
 
 Shape broadcast_shapes(std::string_view op, const Shape& a, const Shape& b) {

@@ -74,8 +74,13 @@ std::ostream& operator<<(std::ostream& out, const Shape& shape);
 /// counted.
 Index checked_count(const Shape& shape);
 
+[[noreturn]] void no_such_axis(std::string_view op, int axis, const Shape& shape);
+
 /// `axis` as a number in [0, rank); negative ones count from the end.
-int resolve_axis(std::string_view op, int axis, const Shape& shape);
+inline int resolve_axis(std::string_view op, int axis, const Shape& shape) {
+  if (axis < -shape.rank() || axis >= shape.rank()) no_such_axis(op, axis, shape);
+  return axis < 0 ? axis + shape.rank() : axis;
+}
 
 /// The shape that both broadcast to, by NumPy's rules.
 Shape broadcast_shapes(std::string_view op, const Shape& a, const Shape& b);

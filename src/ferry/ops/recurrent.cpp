@@ -8,9 +8,10 @@
 namespace ferry {
 namespace {
 
-void check(const Tensor& rows, std::string_view name, const Tensor& x, const Shape& shape) {
+template <class Sizes = std::initializer_list<Index>>
+void check(const Tensor& rows, std::string_view name, const Tensor& x, const Sizes& sizes) {
   check_alike("recurrent", "the input", rows, name, x);
-  check_shape("recurrent", name, x, shape);
+  if (!std::ranges::equal(x.shape(), sizes)) check_shape("recurrent", name, x, sizes);
 }
 
 /// Memory for a scan to update: a copy of `given`, or zeros.

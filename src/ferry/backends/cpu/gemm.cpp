@@ -17,6 +17,7 @@ struct Tile {
   Index a_row_stride, a_column_stride;
   const T* b;
   Index b_row_stride, b_panel_stride;
+  const T* upcoming;  ///< a part of the next panel, to fetch meanwhile
   T* c;
   Index c_row_stride;
   const T* addend;  ///< c, a bias with a stride of 0, or null
@@ -41,6 +42,7 @@ template <class T, int Rows, int Packets>
   const T* a = tile.a;
   const T* b = tile.b;
   for (Index k = tile.depth; k > 0; --k, a += tile.a_column_stride, b += tile.b_row_stride) {
+    if (Rows > 2) __builtin_prefetch(tile.upcoming + (tile.depth - k) * width, 0, 2);
     Packet<T> right[Packets];
 #pragma GCC unroll 16
     for (int j = 0; j < Packets; ++j)
@@ -141,15 +143,21 @@ void multiply_panels(const Matrix<T>& a, const Panels<T>& b, const Matrix<T>& c,
         const Index columns =
             std::min(std::min(panels, last - panel) * panel_width<T>, c.columns - column);
         const Index packets = ceil_div(columns, lanes<T>);
+        const T* panel_data = b.data + panel * b.panel_stride + k * b.row_stride;
+        const T* next = panel + 1 < last ? panel_data + b.panel_stride
+                        : depth_block + 1 < depth_blocks.parts
+                            ? b.data + first * b.panel_stride + (k + left.columns) * b.row_stride
+                            : panel_data;
         for (Index part = 0; part < tiles.parts; ++part) {
           T* out = c.at(top + tiles.start(part), column);
           tile_kernels<T>[(tiles.size(part) - 1) * most_packets + packets - 1](
               {.a = left.at(tiles.start(part), 0),
                .a_row_stride = left.row_stride,
                .a_column_stride = left.column_stride,
-               .b = b.data + panel * b.panel_stride + k * b.row_stride,
+               .b = panel_data,
                .b_row_stride = b.row_stride,
                .b_panel_stride = b.panel_stride,
+               .upcoming = next + part % tile_packets * left.columns * lanes<T>,
                .c = out,
                .c_row_stride = c.row_stride,
                .addend = adds_to_c ? out
@@ -194,13 +202,15 @@ void multiply(const Matrix<T>& a, const Panels<T>& b, const Matrix<T>& c, const 
               bool accumulate) {
   const Index panels = ceil_div(c.columns, panel_width<T>);
   const double cycles = product_cycles<T>(c.rows, c.columns, a.columns);
+  if (!is_worth_sharing(cycles)) {
+    const FlushDenormals flush;
+    multiply_panels(a, b, c, bias, accumulate, 0, panels);
+    return;
+  }
   // Threads share out the larger operand, and each reads all of the smaller one.
-  const auto by_panels = [&] {
-    const Index count = threads();
-    const bool divide_well = ceil_div(panels, count) * panel_width<T> * count <= c.columns * 9 / 8;
-    return c.rows < c.columns && (divide_well || c.rows < 2 * tile_rows * count);
-  };
-  if (c.rows == 1 || by_panels()) {
+  const Index count = threads();
+  const bool divide_well = ceil_div(panels, count) * panel_width<T> * count <= c.columns * 9 / 8;
+  if (c.rows < c.columns && (divide_well || c.rows < 2 * tile_rows * count)) {
     parallel_for(panels, cycles / panels, [&](Index first, Index last) {
       multiply_panels(a, b, c, bias, accumulate, first, last);
     });

@@ -8,11 +8,16 @@ namespace ferry::cpu {
 /// floating-point mode comes back with the destructor.
 class [[nodiscard]] FlushDenormals {
  public:
-  FlushDenormals() : outer_(mode()) {
-    if ((outer_ & flush_bits) != flush_bits) set_mode(outer_ | flush_bits);
+  FlushDenormals() : outermost_(!active_) {
+    if (!outermost_) return;
+    outer_ = mode();
+    set_mode(outer_ | flush_bits);
+    active_ = true;
   }
   ~FlushDenormals() {
-    if ((outer_ & flush_bits) != flush_bits) set_mode(outer_);
+    if (!outermost_) return;
+    set_mode(outer_);
+    active_ = false;
   }
   FlushDenormals(const FlushDenormals&) = delete;
   FlushDenormals& operator=(const FlushDenormals&) = delete;
@@ -36,7 +41,10 @@ class [[nodiscard]] FlushDenormals {
   static void set_mode(std::uint64_t /*bits*/) {}
 #endif
 
-  std::uint64_t outer_;
+  // Even reading the mode is slow, and kernels nest.
+  static inline constinit thread_local bool active_ = false;
+  bool outermost_;
+  std::uint64_t outer_ = 0;
 };
 
 struct Job {
@@ -53,6 +61,8 @@ void run_on_pool(const Job& job);
 /// Less work than this is done sooner than handed over, with the data that must follow it.
 inline constexpr double fewest_cycles_per_thread = 32'000;
 
+constexpr bool is_worth_sharing(double cycles) { return cycles >= 2 * fewest_cycles_per_thread; }
+
 /// Calls `body(begin, end)` on ranges that cover [0, count), with denormals flushed. Equal calls
 /// give each thread the same range, so its data stays in that core's cache. A result must not
 /// depend on where the ranges end.
@@ -60,12 +70,13 @@ template <class Body>
 void parallel_for(Index count, double cycles_per_item, const Body& body) {
   const FlushDenormals flush;
   const double cycles = static_cast<double>(count) * cycles_per_item;
-  const Index parts = std::min(count, static_cast<Index>(cycles / fewest_cycles_per_thread));
+
   const auto run = [](const void* erased, Index begin, Index end) {
     (*static_cast<const Body*>(erased))(begin, end);
   };
-  if (parts > 1) {
-    run_on_pool({run, &body, count, parts});
+  if (count > 1 && is_worth_sharing(cycles)) {
+    run_on_pool({run, &body, count,
+                 std::min(count, static_cast<Index>(cycles / fewest_cycles_per_thread))});
   } else {
     body(Index{0}, count);
   }
