@@ -1,8 +1,9 @@
 find_package(Threads REQUIRED)
-ferry_test(backends ALSO_CUDA SOURCES conformance_test.cpp runtime_test.cpp
+set(conformance gemm_test.cpp index_test.cpp map_test.cpp reduce_test.cpp scan_test.cpp)
+ferry_test(backends ALSO_CUDA SOURCES ${conformance} runtime_test.cpp
                     LIBRARIES ferry::ferry Threads::Threads)
-# Its reference loops do real work.
-set_source_files_properties(conformance_test.cpp PROPERTIES COMPILE_OPTIONS -O1)
+# Their reference loops do real work.
+set_source_files_properties(${conformance} PROPERTIES COMPILE_OPTIONS -O1)
 
 # In a build with a sanitizer, its allocator must fail and reuse memory as the system's does.
 set(allocator allocator_may_return_null=1)

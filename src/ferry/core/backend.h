@@ -1,5 +1,6 @@
 // What a device must do. Arguments have been validated, outputs allocated, and no array is empty:
-// `kernel::` (kernels.h) is the only caller. docs/architecture.md shows how to add a back end.
+// `kernel::` (kernels.h) sees to that, or for a fused entry its op. docs/architecture.md shows how
+// to add a back end.
 #pragma once
 
 #include <ferry/core/array.h>
