@@ -1,0 +1,10 @@
+# Each example exits with 1 unless its model has learned, and so is its own test.
+foreach(name char_rnn vis_lstm transformer)
+  string(REPLACE _ - program example-${name})
+  add_executable(${program} ${name}.cpp)
+  target_link_libraries(${program} PRIVATE ferry::ferry)
+  ferry_warnings(${program})
+  foreach(device cpu sim)
+    add_test(NAME ${program}.${device} COMMAND ${program} ${device})
+  endforeach()
+endforeach()
