@@ -167,6 +167,37 @@ const std::array binaries{
     Binary{">=", operator>=, plain<std::greater_equal<>>, Binary::truth},
 };
 
+TEST_CASE("exp, log and pow are right to the last bits or so of float32") {
+  for_each_device([](Device device) {
+    const auto worst_error = [](const Tensor& x, const std::function<Tensor(const Tensor&)>& f) {
+      const Tensor exact = f(cast(x, DType::float64));
+      return max(abs(f(x) / exact - 1)).item() / std::numeric_limits<float>::epsilon();
+    };
+    const Tensor exponents = uniform({20'000}, -86, 88.7, {.device = device});
+    const Tensor near_one = uniform({20'000}, 0.5, 2, {.device = device}) + 1e-4;
+    CHECK(worst_error(exponents, exp) < 2);
+    CHECK(worst_error(exp(exponents), log) < 2);
+    CHECK(worst_error(masked_fill(near_one, near_one == 1, 2), log) < 2);
+    CHECK(worst_error(exp(exponents / 4), log1p) < 2);
+    CHECK(worst_error(exponents / 100, log1p) < 2);
+    CHECK(worst_error(near_one, [](const Tensor& x) { return pow(x, 100); }) < 4);
+  });
+  const Tensor bases = tensor<float>({2, -3, 10, 0.25});
+  CHECK(same(pow(bases, tensor<float>({24, 5, 7, -1.5})), {16'777'216, -243, 10'000'000, 8}));
+}
+
+TEST_CASE("a long range has every number") {
+  for_each_device([](Device device) {
+    for (const Index count : {2048, 2049, 4096, 70'001}) {
+      for (const Index step : {1, -7}) {
+        std::vector<Index> expected(count);
+        for (Index i = 0; i < count; ++i) expected[i] = 5 + i * step;
+        CHECK(arange(5, 5 + count * step, step, device).to_vector<Index>() == expected);
+      }
+    }
+  });
+}
+
 TEST_CASE("functions of several tensors broadcast and promote") {
   for_shapes(all_dtypes, 25, 0, {{300, 257}}, [](const Shape& whole, const TensorOptions& options) {
     const DType other = coin() ? options.dtype : all_dtypes[pick(0, 4)];

@@ -82,6 +82,49 @@ TEST_CASE("a layer on many rows of a small table equals one on a copy of those r
   });
 }
 
+TEST_CASE("without gradients, a step on a table's rows sees every change to the weights") {
+  for_each_device([](Device device) {
+    nn::LookupTable table(5, 4, {.padding = 0});
+    nn::LookupTable other(5, 4);
+    nn::LSTM lstm(4, 3, {.layers = 2});
+    to(device, table, other, lstm);
+    const NoGrad no_grad;
+    const auto check_rows = [&](const Tensor& rows) {
+      CHECK(near(lstm.step(rows).output, lstm.step(clone(rows)).output, 1e-6));
+    };
+    const Tensor ids = tensor<Index>({3, 0}, device);
+    for (const Tensor& weight : nn::parameters(std::tie(table, lstm))) {
+      check_rows(table(ids));
+      weight.assign(randn(weight.shape()));
+      check_rows(table(ids));
+    }
+    check_rows(other(ids));
+    check_rows(lookup(slice(other.weight, 0, 1, 5), ids));
+    check_rows(lookup(slice(other.weight, 0, 0, 4), ids));
+    check_rows(other(ids + 1));
+  });
+}
+
+TEST_CASE("freezing some layers of a stack leaves the gradients of the others as they were") {
+  for_each_device([](Device device) {
+    nn::GRU gru(2, 3, {.layers = 3, .bidirectional = true});
+    gru.to(device);
+    const Tensor x = randn({4, 2, 2});
+    const auto gradients = [&] {
+      gru.clear_grad();
+      sum(square(gru(x, {4, 2}).output)).backward();
+      Tensors all;
+      for (const Tensor& weight : gru.parameters()) all.push_back(weight.grad());
+      return all;
+    };
+    const Tensors expected = gradients();
+    for (std::size_t i = 0; i < expected.size(); ++i) {
+      gru.freeze().parameters()[i].set_requires_grad();
+      CHECK(near(gradients()[i], expected[i], 1e-6));
+    }
+  });
+}
+
 TEST_CASE("a device that differs from the CPU, or fails, is found out") {
   const auto finding = [](const std::function<Tensor(bool)>& value) {
     return compare_with_cpu("it", Device::sim(),

@@ -62,8 +62,8 @@ class Backend {
   bool is_host() const { return is_host_; }
 
   /// Throws OutOfMemory.
-  virtual Block allocate(std::size_t bytes) = 0;
-  virtual void release(Block block) noexcept = 0;
+  virtual MemoryBlock allocate(std::size_t bytes) = 0;
+  virtual void release(MemoryBlock block) noexcept = 0;
   /// The arrays are contiguous. The host's memory is free for other use on return.
   virtual void upload(const void* from, const Array& to) = 0;
   virtual void download(const Array& from, void* to) = 0;
@@ -115,6 +115,8 @@ class Backend {
 
   virtual void attend(const Attend& call);
   virtual void attend_backward(const Attend& call, const AttendGradients& gradients);
+
+  virtual void normalize(const Normalization& call);
 
   /// `out` and `dy` are [rows, 1]. `dlogits` may be the logits themselves.
   virtual void surprisal(const Surprisal& call, const Array& out);

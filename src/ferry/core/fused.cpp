@@ -39,6 +39,18 @@ void Backend::attend_backward(const Attend& call, const AttendGradients& gradien
   kernel::gemm({d, call.keys, gradients.queries});
 }
 
+void Backend::normalize(const Normalization& call) {
+  const auto& [input, weight, bias, eps, output, mean, scale] = call;
+  map_into<formula::Divide>({&mean}, kernel::reduce(Reduction::sum, input, 1, 2), input.size(1));
+  map_into<formula::Subtract>({&output}, input, mean);
+  map_into<formula::Divide>({&scale}, kernel::reduce(Reduction::sum_of_squares, output, 1, 2),
+                            input.size(1));
+  map_into<formula::Add>({&scale}, scale, eps);
+  map_into<formula::Rsqrt>({&scale}, scale);
+  map_into<formula::Normalize>({&output}, output, scale, weight.defined() ? Operand(weight) : 1,
+                               bias.defined() ? Operand(bias) : 0);
+}
+
 void Backend::surprisal(const Surprisal& call, const Array& out) {
   softmax(Softmax::log_normalizer, call.logits, call.normalizer);
   map_into<formula::Subtract>({&out}, call.normalizer, kernel::gather(call.logits, 1, call.ids));

@@ -26,6 +26,15 @@ struct AttendGradients {
   Array queries;  ///< result
 };
 
+/// Gives each row a mean of 0 and a variance of 1, and then a weight and a bias for each column.
+struct Normalization {
+  Array input;         ///< [rows, width]
+  Array weight, bias;  ///< [width]; may be undefined
+  double eps;
+  Array output;       ///< result
+  Array mean, scale;  ///< results: [rows, 1]; the scale is 1 / sqrt(variance + eps)
+};
+
 /// -log softmax(logits)[id] for each row.
 struct Surprisal {
   Array logits;      ///< [rows, classes]

@@ -27,13 +27,14 @@ class Gradient {
   /// Adds a b, for matrices or batches of them. Thin products wait and are multiplied as one, so a
   /// loop over time steps forms each weight's gradient in a few large products.
   void add_product(const Array& a, const Array& b);
+  /// The same without waiting, for a value that has one user.
+  void add_product_now(const Array& a, const Array& b);
 
   /// The sum as contiguous memory to add to; at first, zeros of `shape` that are like `model`.
   const Array& buffer(const Array& model, const Shape& shape);
 
  private:
   void multiply_out();
-  void add_product_now(const Array& a, const Array& b);
 
   Array sum_;
   std::vector<Array> lefts_, rights_;  // both with the summed axis first

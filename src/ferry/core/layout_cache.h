@@ -3,13 +3,15 @@
 #include <ferry/core/array.h>
 
 #include <array>
+#include <atomic>
 #include <mutex>
 #include <vector>
 
 namespace ferry {
 
-/// The rearranged copies of one weight that a back end has made, such as packed panels. They last
-/// until the weight changes. Threads that share a model share them.
+/// What has been made from one weight: a back end's rearranged copies, such as packed panels, and
+/// its product with a table. They last until the weight changes. Threads that share a model share
+/// them.
 class LayoutCache {
  public:
   /// The back end's own description of a view and its layout.
@@ -26,9 +28,33 @@ class LayoutCache {
     return entries_.back().layout;
   }
 
+  /// The stamps and sizes of all else that went into a product with this weight.
+  using ProductKey = std::array<Index, 6>;
+
+  /// Only the latest product is kept.
+  template <class Make>
+  Array find_or_make_product(const ProductKey& key, Make make) {
+    std::unique_lock lock(mutex_);
+    if (product_.defined() && product_key_ == key) return product_;
+    lock.unlock();  // making it needs the weight's layouts
+    Array made = make();
+    lock.lock();
+    product_key_ = key;
+    return product_ = std::move(made);
+  }
+
+  /// A number that no other value of any weight has.
+  Index stamp() {
+    static std::atomic<Index> issued = 0;
+    if (Index none = 0; stamp_ == none) stamp_.compare_exchange_strong(none, ++issued);
+    return stamp_;
+  }
+
   void clear() {
     const std::scoped_lock lock(mutex_);
     entries_.clear();
+    product_ = {};
+    stamp_ = 0;
   }
 
  private:
@@ -42,6 +68,9 @@ class LayoutCache {
 
   std::mutex mutex_;
   std::vector<Entry> entries_;
+  ProductKey product_key_{};
+  Array product_;
+  std::atomic<Index> stamp_ = 0;
 };
 
 }  // namespace ferry

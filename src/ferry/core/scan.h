@@ -18,18 +18,18 @@ struct Scan {
   bool reverse = false;
   bool from_zero = false;  ///< the initial h is all zeros, so the first product can be skipped
 
-  Array weight;  ///< [gates * hidden, hidden]
-  Array bias;    ///< GRU only; other cells have theirs in `gates` already
+  Array weight{};  ///< [gates * hidden, hidden]
+  Array bias{};    ///< GRU only; other cells have theirs in `gates` already
   /// [rows, gates * hidden]. Forward turns the input product into the activations, and backward
   /// turns those into the input product's gradient.
-  Array gates;
-  Array h, c;     ///< [batch, hidden], from the initial state to the final one; c is the LSTM's
-  Array output;   ///< [rows, hidden]
-  Array product;  ///< GRU only: room for one step's recurrent product, [batch, gates * hidden]
+  Array gates{};
+  Array h{}, c{};   ///< [batch, hidden], from the initial state to the final one; c is the LSTM's
+  Array output{};   ///< [rows, hidden]
+  Array product{};  ///< GRU only: room for one step's recurrent product, [batch, gates * hidden]
 
   // [rows, hidden], for backward. Undefined when there will be none.
-  Array previous;  ///< h before each step
-  Array extra;     ///< LSTM: c before each step. GRU: the recurrent product's last block.
+  Array previous{};  ///< h before each step
+  Array extra{};     ///< LSTM: c before each step. GRU: the recurrent product's last block.
 
   Index steps() const { return static_cast<Index>(starts.size()) - 1; }
   Index hidden() const { return weight.size(1); }
@@ -39,9 +39,10 @@ struct Scan {
 };
 
 struct ScanGradients {
-  Array output;   ///< [rows, hidden]
-  Array h, c;     ///< [batch, hidden], from the final state's gradient to the initial state's
-  Array product;  ///< of the recurrent product. The GRU's is apart; for other cells it is `gates`.
+  Array output{};  ///< [rows, hidden]
+  Array h{}, c{};  ///< [batch, hidden], from the final state's gradient to the initial state's
+  Array
+      product{};  ///< of the recurrent product. The GRU's is apart; for other cells it is `gates`.
   bool needs_initial_h = true;
 };
 

@@ -7,7 +7,7 @@ namespace ferry {
 Storage::Storage(Device device, std::size_t bytes)
     : device_(device),
       on_host_(device.backend().is_host()),
-      block_(bytes > 0 ? device.backend().allocate(bytes) : Block{}) {}
+      block_(bytes > 0 ? device.backend().allocate(bytes) : MemoryBlock{}) {}
 
 Storage::~Storage() {
   if (block_.address) device_.backend().release(block_);

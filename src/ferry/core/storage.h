@@ -12,7 +12,7 @@ namespace ferry {
 class LayoutCache;
 
 /// Memory as a back end hands it out. Only that back end may look behind the address.
-struct Block {
+struct MemoryBlock {
   std::byte* address = nullptr;
   std::size_t capacity = 0;
 };
@@ -36,6 +36,8 @@ class Storage {
   Device device() const { return device_; }
   bool is_on_host() const { return on_host_; }
   std::byte* address() const { return block_.address; }
+  /// In bytes, which may be more than were asked for.
+  std::size_t capacity() const { return block_.capacity; }
 
   /// Goes up with every write to memory that others may have read.
   std::uint64_t version() const { return version_; }
@@ -52,7 +54,7 @@ class Storage {
  private:
   Device device_;
   bool on_host_;
-  Block block_;
+  MemoryBlock block_;
   std::uint64_t version_ = 0;
   std::unique_ptr<LayoutCache> layouts_;
 };

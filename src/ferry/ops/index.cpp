@@ -103,11 +103,21 @@ Tensor checked_ids(std::string_view op, const Tensor& ids, Index count,
   return safe;
 }
 
+Array rows_by_id(const Array& matrix, const Array& ids) {
+  return kernel::gather(matrix, 0, spread(ids, matrix.shape(), 0));
+}
+
+Array sum_by_id(const Array& rows, const Array& ids, Index count) {
+  Array sums = kernel::zeros_like(rows, {count, rows.size(1)});
+  kernel::scatter_add(sums, 0, spread(ids, sums.shape(), 0), rows);
+  return sums;
+}
+
 Tensor lookup(const Tensor& table, const Tensor& ids, std::optional<Index> padding) {
   if (table.rank() != 2) fail("lookup: the table must be a matrix, not ", table.shape());
   check_same_device("lookup", "the table", table, "the id tensor", ids);
   checked_ids("lookup", ids, table.size(0));
-  const Array rows = kernel::gather(table.array(), 0, spread(ids.array(), table.shape(), 0));
+  const Array rows = rows_by_id(table.array(), ids.array());
   Tensor result =
       record(rows.view(ids.shape().with_new(ids.rank(), table.size(1))), std::tie(table),
              [padding, shape = table.shape(), ids = Saved(ids.array())](const Array& dy,
@@ -119,9 +129,10 @@ Tensor lookup(const Tensor& table, const Tensor& ids, std::optional<Index> paddi
                }
                kernel::scatter_add(dtable->buffer(dy, shape), 0, spread(*ids, shape, 0), drows);
              });
-  if (!padding && ids.count() >= 2 * table.size(0)) {
+  const bool is_alphabet = NoGrad::active() && table.size(0) <= LookedUp::longest_alphabet;
+  if (is_alphabet || (!padding && LookedUp::repeats_rows(table, ids))) {
     const Tensor source = result.requires_grad() ? table : table.detach();
-    result.looked_up() = std::make_shared<LookedUp>(
+    result.looked_up() = autograd::make_cached<LookedUp>(
         LookedUp{source, ids, source.origin().node, {table.array(), ids.array(), rows}});
   }
   return result;

@@ -1,12 +1,27 @@
 #pragma once
 
+#include <ferry/core/layout_cache.h>
 #include <ferry/core/tensor.h>
 
 namespace ferry {
 
-/// What `lookup` notes on a result that has many more rows than its table, as with characters.
-/// `linear` then multiplies the table instead, and looks the products up.
+/// The rows of a matrix that ids of any shape name.
+Array rows_by_id(const Array& matrix, const Array& ids);
+/// The reverse: for each of `count` ids, the sum of the rows that have it.
+Array sum_by_id(const Array& rows, const Array& ids, Index count);
+
+/// What `lookup` notes on rows from a small table, as with characters. `linear` and the recurrent
+/// layers can then multiply the table instead, and look the products up.
 struct LookedUp {
+  /// Without gradients, a table up to this long is worth multiplying even for one row, since the
+  /// product lasts until a weight changes.
+  static constexpr Index longest_alphabet = 256;
+
+  static bool repeats_rows(const Tensor& table, const Tensor& ids) {
+    return ids.count() >= 2 * table.size(0);
+  }
+  bool repeats_rows() const { return repeats_rows(table, ids); }
+
   /// Whether `rows` still is what looking up again would give, history included.
   bool describes(const Tensor& rows) const {
     return !rows.is_leaf() && table.origin().node == table_node &&
@@ -14,10 +29,35 @@ struct LookedUp {
            std::ranges::all_of(values, &Saved::is_intact);
   }
 
+  /// Whether a product of the table with this weight and these biases can be kept between calls.
+  bool can_keep_product(const Tensor& weight, const auto&... biases) const {
+    return NoGrad::active() && is_whole_weight(table) && is_whole_weight(weight) &&
+           ((!biases.defined() || is_whole_weight(biases)) && ...);
+  }
+
+  /// Looks the ids up in `product()`, which unless `repeats_rows` must be one that can be kept.
+  Array rows_of_product(auto product, const Tensor& weight, const Tensor& first_bias,
+                        const Tensor& second_bias) const {
+    if (repeats_rows()) return rows_by_id(product(), ids.array());
+    const auto stamp = [](const Tensor& x) { return x.defined() ? cache_of(x)->stamp() : 0; };
+    const Array& w = weight.array();
+    const LayoutCache::ProductKey key{stamp(table),  stamp(first_bias), stamp(second_bias),
+                                      table.size(0), w.size(0),         w.size(1)};
+    return rows_by_id(cache_of(weight)->find_or_make_product(key, product), ids.array());
+  }
+
   Tensor table;  ///< detached if the lookup was not recorded
   Tensor ids;
   std::shared_ptr<autograd::Node<Gradient>> table_node;
   std::array<Saved, 3> values;  ///< of the table, the ids and the result
+
+ private:
+  static LayoutCache* cache_of(const Tensor& x) { return x.array().storage().layouts(); }
+
+  static bool is_whole_weight(const Tensor& x) {
+    const Array& array = x.array();
+    return cache_of(x) && array.is_contiguous() && array.address() == array.storage().address();
+  }
 };
 
 }  // namespace ferry

@@ -64,11 +64,10 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
     check_alike("linear", "the input", x, "the bias", bias);
     check_shape("linear", "the bias", bias, {weight.size(0)});
   }
-  if (const auto& source = x.looked_up(); source && source->describes(x)) {
+  if (const auto& source = x.looked_up();
+      source && source->repeats_rows() && source->describes(x)) {
     const Tensor ids = reshape(source->ids, x.shape().without(x.rank() - 1));
-    Tensor y = lookup(linear(source->table, weight, bias), ids);
-    y.looked_up() = nullptr;  // `recurrent` goes on to overwrite it
-    return y;
+    return lookup(linear(source->table, weight, bias), ids);
   }
   const Array rows = kernel::as_rows(x.array());
   const Array y =

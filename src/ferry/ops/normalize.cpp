@@ -8,13 +8,11 @@ namespace {
 
 using kernel::map;
 
-Array row_means(Reduction kind, const Array& x) {
-  return map<formula::Divide>(kernel::reduce(kind, x, x.rank() - 1, x.rank()), x.size(-1));
+Array row_means(const Array& x) {
+  return map<formula::Divide>(kernel::reduce(Reduction::sum, x, 1, 2), x.size(1));
 }
 
-Operand value_or(const Array& array, int constant) {
-  return array.defined() ? Operand(array) : Operand(constant);
-}
+Array dense(const Tensor& x) { return x.defined() ? kernel::contiguous(x.array()) : Array(); }
 
 }  // namespace
 
@@ -30,25 +28,31 @@ Tensor layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, dou
            x.shape(), " and ", affine->shape());
     }
   }
-  const Array centred = map<formula::Subtract>(x.array(), row_means(Reduction::sum, x.array()));
-  const Array scale =
-      map<formula::Rsqrt>(map<formula::Add>(row_means(Reduction::sum_of_squares, centred), eps));
-  const Saved gain = weight.defined() ? weight.array() : Array();
-  const Array shift = bias.defined() ? bias.array() : Array();
-  return record(map<formula::Normalize>(centred, scale, value_or(*gain, 1), value_or(shift, 0)),
-                std::tie(x, weight, bias),
-                [centred, scale, gain, width](const Array& dy, Gradient* dx, Gradient* dweight,
-                                              Gradient* dbias) {
-                  if (dweight)
-                    *dweight +=
-                        kernel::sum_to(map<formula::Normalize>(centred, scale, dy, 0), {width});
-                  if (dbias) *dbias += kernel::sum_to(dy, {width});
-                  if (!dx) return;
-                  const Array before = gain->defined() ? map<formula::Multiply>(dy, *gain) : dy;
-                  *dx += map<formula::Normalize::Gradient>(
-                      before, centred, scale, row_means(Reduction::sum, before),
-                      row_means(Reduction::sum, map<formula::Multiply>(before, centred)));
-                });
+  const Array rows = kernel::as_rows(dense(x));
+  const Shape column{rows.size(0), 1};
+  const Normalization call{rows,
+                           dense(weight),
+                           dense(bias),
+                           eps,
+                           rows.empty_like(rows.shape()),
+                           rows.empty_like(column),
+                           rows.empty_like(column)};
+  if (rows.count() > 0) rows.device().backend().normalize(call);
+  const auto backward = [input = Saved(rows), gain = Saved(call.weight), mean = call.mean,
+                         scale = call.scale, width](const Array& dresult, Gradient* dx,
+                                                    Gradient* dweight, Gradient* dbias) {
+    const Array dy = kernel::as_rows(dresult);
+    const Array centred = map<formula::Subtract>(*input, mean);
+    if (dweight)
+      *dweight += kernel::sum_to(map<formula::Normalize>(centred, scale, dy, 0), {width});
+    if (dbias) *dbias += kernel::sum_to(dy, {width});
+    if (!dx) return;
+    const Array before = gain->defined() ? map<formula::Multiply>(dy, *gain) : dy;
+    *dx += map<formula::Normalize::Gradient>(before, centred, scale, row_means(before),
+                                             row_means(map<formula::Multiply>(before, centred)))
+               .view(dresult.shape());
+  };
+  return record(call.output.view(x.shape()), std::tie(x, weight, bias), backward);
 }
 
 }  // namespace ferry

@@ -13,7 +13,8 @@ namespace {
 
 Tensor draw(const Tensor& logits, double temperature, Generator& generator) {
   const Array noise = rand(logits.shape(), like(logits), generator).array();
-  return argmax(Tensor(kernel::map<formula::GumbelNoise>(logits.array(), temperature, noise)));
+  kernel::map_into<formula::GumbelNoise>({&noise}, logits.array(), temperature, noise);
+  return Tensor(kernel::top_k(noise, 1).second.select(noise.rank() - 1, 0));
 }
 
 }  // namespace

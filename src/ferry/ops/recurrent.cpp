@@ -1,9 +1,8 @@
-#include <ferry/core/kernels.h>
-#include <ferry/core/record.h>
+#include <ferry/core/backend.h>
 #include <ferry/ops/check.h>
-#include <ferry/ops/elementwise.h>
-#include <ferry/ops/matmul.h>
-#include <ferry/ops/recurrent.h>
+#include <ferry/ops/random.h>
+#include <ferry/ops/recurrent_layers.h>
+#include <ferry/ops/shape.h>
 
 namespace ferry {
 namespace {
@@ -13,63 +12,6 @@ void check(const Tensor& rows, std::string_view name, const Tensor& x, const Siz
   check_alike("recurrent", "the input", rows, name, x);
   if (!std::ranges::equal(x.shape(), sizes)) check_shape("recurrent", name, x, sizes);
 }
-
-/// Memory for a scan to update: a copy of `given`, or zeros.
-Array running_state(const Tensor& given, const Array& model, const Shape& shape) {
-  return given.defined() ? kernel::copy(given.array()) : kernel::zeros_like(model, shape);
-}
-
-class ScanBackward {
- public:
-  // The node's inputs and outputs, in order.
-  enum Input : std::uint8_t { gates_in, weight_in, bias_in, h_in, c_in };
-  enum Output : std::uint8_t { sequence_out, h_out, c_out, output_count };
-
-  explicit ScanBackward(Scan scan)
-      : scan_(std::move(scan)), weight_(scan_.weight), state_shape_(scan_.h.shape()) {
-    scan_.h = scan_.c = scan_.output = scan_.product = {};
-  }
-
-  void operator()(const Flow& flow) {
-    if (std::ranges::none_of(flow.outputs, &Gradient::defined)) return;
-    Scan scan = scan_;
-    scan.weight = *weight_;
-    if (!scan.gates.defined()) fail("backward: an earlier pass that failed has used this graph up");
-    if (flow.keep_graph) {
-      scan.gates = kernel::copy(scan.gates);
-    } else {
-      scan_.gates = {};
-    }
-
-    const Array& gates = scan.gates;
-    const ScanGradients gradients{
-        .output = flow.outputs[sequence_out].dense_or_zeros(gates, scan.previous.shape()),
-        .h = writable(flow.outputs[h_out], gates),
-        .c = scan.cell == Cell::lstm ? writable(flow.outputs[c_out], gates) : Array(),
-        .product = scan.cell == Cell::gru ? gates.empty_like(gates.shape()) : gates,
-        .needs_initial_h = flow.input(h_in) != nullptr};
-    if (gates.count() > 0) gates.device().backend().scan_backward(scan, gradients);
-
-    if (auto* d = flow.input(gates_in)) *d += gates;
-    if (auto* d = flow.input(weight_in))
-      d->add_product(gradients.product.transposed(), scan.previous);
-    if (auto* d = flow.input(bias_in)) *d += kernel::sum_to(gradients.product, {gates.size(1)});
-    if (auto* d = flow.input(h_in)) *d += gradients.h;
-    if (auto* d = flow.input(c_in)) *d += gradients.c;
-  }
-
- private:
-  Array writable(Gradient& gradient, const Array& model) const {
-    gradient.value();
-    return gradient.buffer(model, state_shape_);
-  }
-
-  Scan scan_;
-  Saved weight_;
-  Shape state_shape_;
-};
-
-}  // namespace
 
 void check_cell(Cell cell, const Tensor& rows, const CellWeights& weights, Index inputs,
                 Index hidden) {
@@ -93,53 +35,56 @@ void check_batch(Cell cell, const Tensor& rows, const Packing& packing,
   }
 }
 
+/// Applies `change` to the parts that a state has.
+RecurrentState each_part(const RecurrentState& state, const auto& change) {
+  return {state.h.defined() ? change(state.h) : Tensor(),
+          state.c.defined() ? change(state.c) : Tensor()};
+}
+
+}  // namespace
+
 RecurrentResult recurrent(Cell cell, const Tensor& rows, const Packing& packing,
                           const CellWeights& weights, const RecurrentState& initial, bool reverse) {
-  const auto& [weight_ih, weight_hh, bias_ih, bias_hh] = weights;
-  const Index hidden = weight_hh.size(-1);
-  const Shape state_shape{packing.batch(), hidden};
-  check_cell(cell, rows, weights, rows.size(-1), hidden);
+  const Shape state_shape{packing.batch(), weights.weight_hh.size(-1)};
+  check_cell(cell, rows, weights, rows.size(-1), state_shape.back());
   check_batch(cell, rows, packing, initial, state_shape);
+  return detail::by_scans({cell, rows, packing, {&weights, 1}, initial, 1, reverse}, state_shape);
+}
 
-  // The GRU's reset gate multiplies its recurrent bias; other cells can add both biases up front.
-  const bool gru = cell == Cell::gru;
-  const Tensor inner_bias = gru ? bias_hh : Tensor();
-  const Tensor gates =
-      linear(rows, weight_ih, gru || !bias_ih.defined() ? bias_ih : bias_ih + bias_hh);
-
-  const Array& model = gates.array();
-  const Shape output_shape{rows.size(0), hidden};
-  const bool training = needs_graph(gates, weight_hh, inner_bias, initial.h, initial.c);
-  Scan scan{.cell = cell,
-            .starts = packing.starts(),
-            .reverse = reverse,
-            .from_zero = !initial.h.defined(),
-            .weight = kernel::contiguous(weight_hh.array()),
-            .bias = !gru                   ? Array()
-                    : inner_bias.defined() ? kernel::contiguous(inner_bias.array())
-                                           : kernel::zeros_like(model, {model.size(1)}),
-            .gates = model,
-            .h = running_state(initial.h, model, state_shape),
-            .c = cell == Cell::lstm ? running_state(initial.c, model, state_shape) : Array(),
-            .output = model.empty_like(output_shape),
-            .product = gru ? model.empty_like({packing.batch(), model.size(1)}) : Array(),
-            .previous = training ? model.empty_like(output_shape) : Array(),
-            .extra = training && cell != Cell::rnn ? model.empty_like(output_shape) : Array()};
-  if (model.count() > 0) model.device().backend().scan_forward(scan);
-
-  std::array values{scan.output, scan.h, scan.c};
-  std::shared_ptr<autograd::Node<Gradient>> node;
-  if (training) {
-    node = autograd::record<Gradient, ScanBackward::output_count>(
-        std::array{edge_of(gates), edge_of(weight_hh), edge_of(inner_bias), edge_of(initial.h),
-                   edge_of(initial.c)},
-        ScanBackward(std::move(scan)));
+RecurrentResult recurrent_stack(Cell cell, Tensor rows, const Packing& packing,
+                                std::span<const CellWeights> cells, const StackOptions& options,
+                                const RecurrentState& initial) {
+  const Index directions = options.bidirectional ? 2 : 1;
+  const Index count = std::ssize(cells);
+  if (count == 0 || count % directions != 0) {
+    fail("recurrent: ", count, " cells do not make layers of ", directions, " directions");
   }
-  const auto output = [&](std::size_t i) {
-    return values[i].defined() ? Tensor(std::move(values[i]), {node, i}) : Tensor();
+  const Index hidden = cells.front().weight_hh.size(-1);
+  for (Index i = 0; i < count; ++i) {
+    check_cell(cell, rows, cells[i], i < directions ? rows.size(-1) : directions * hidden, hidden);
+  }
+  check_batch(cell, rows, packing, initial, {count, packing.batch(), hidden});
+
+  const auto run = [&](std::span<const CellWeights> some, const RecurrentState& state) {
+    const detail::RecurrentLayers layers{cell, rows, packing, some, state, directions};
+    return rows.device().backend().takes_stack(packing.starts(), packing.batch())
+               ? by_library(layers)
+               : by_scans(layers, {std::ssize(some), packing.batch(), hidden});
   };
-  return {output(ScanBackward::sequence_out),
-          {output(ScanBackward::h_out), output(ScanBackward::c_out)}};
+  if (options.dropout == 0 || count == directions) return run(cells, initial);
+
+  // A library's own dropout could neither match other devices nor be resumed.
+  std::vector<Tensor> final_h;
+  std::vector<Tensor> final_c;
+  for (Index i = 0; i < count; i += directions) {
+    if (i > 0) rows = dropout(rows, options.dropout);
+    const auto these = [&](const Tensor& all) { return slice(all, 0, i, i + directions); };
+    auto [output, state] = run(cells.subspan(i, directions), each_part(initial, these));
+    rows = std::move(output);
+    final_h.push_back(std::move(state.h));
+    if (cell == Cell::lstm) final_c.push_back(std::move(state.c));
+  }
+  return {std::move(rows), {cat(final_h), final_c.empty() ? Tensor() : cat(final_c)}};
 }
 
 }  // namespace ferry

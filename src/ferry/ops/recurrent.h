@@ -46,10 +46,4 @@ RecurrentResult recurrent_stack(Cell cell, Tensor rows, const Packing& packing,
                                 const StackOptions& options = {},
                                 const RecurrentState& initial = {});
 
-// The checks that the two share.
-void check_cell(Cell cell, const Tensor& rows, const CellWeights& weights, Index inputs,
-                Index hidden);
-void check_batch(Cell cell, const Tensor& rows, const Packing& packing,
-                 const RecurrentState& initial, const Shape& state_shape);
-
 }  // namespace ferry

@@ -12,8 +12,8 @@ class CpuBackend final : public Backend {
   std::string name() const override { return "cpu"; }
   std::string description() const override;
 
-  Block allocate(std::size_t bytes) override;
-  void release(Block block) noexcept override;
+  MemoryBlock allocate(std::size_t bytes) override;
+  void release(MemoryBlock block) noexcept override;
   void upload(const void* from, const Array& to) override;
   void download(const Array& from, void* to) override;
 
@@ -25,6 +25,7 @@ class CpuBackend final : public Backend {
   void reduce(Reduction kind, const Array& in, const Array& out) override;
   void prefix_sum(const Array& in, const Array& out) override;
   void softmax(Softmax kind, const Array& in, const Array& out) override;
+  void normalize(const Normalization& call) override;
 
   void gather(const Array& source, const Array& ids, const Array& out) override;
   void scatter_add(const Array& target, const Array& ids, const Array& values) override;

@@ -3,102 +3,15 @@
 #include <ferry/backends/cpu/backend.h>
 #include <ferry/backends/cpu/gemm.h>
 #include <ferry/backends/cpu/parallel.h>
+#include <ferry/backends/cpu/tile.h>
 
 namespace ferry::cpu {
 namespace {
 
-// A block of the left operand stays in the second-level cache while the panels go by.
-constexpr Index block_depth = 256;
-constexpr Index block_rows = 32 * tile_rows;
-
-template <class T>
-struct Tile {
-  const T* a;
-  Index a_row_stride, a_column_stride;
-  const T* b;
-  Index b_row_stride, b_panel_stride;
-  const T* upcoming;  ///< a part of the next panel, to fetch meanwhile
-  T* c;
-  Index c_row_stride;
-  const T* addend;  ///< c, a bias with a stride of 0, or null
-  Index addend_row_stride;
-  Index depth;
-  int last_width;  ///< of the last packet in each row
-};
-
-template <class T, int Rows, int Packets>
-[[gnu::flatten]] void multiply_tile(const Tile<T>& tile) {
-  constexpr int width = lanes<T>;
-  Packet<T> sums[Rows][Packets];
-#pragma GCC unroll 16
-  for (int i = 0; i < Rows; ++i) {
-#pragma GCC unroll 16
-    for (int j = 0; j < Packets; ++j) {
-      sums[i][j] = 0;
-      __builtin_prefetch(tile.c + i * tile.c_row_stride + j * width, 1);
-    }
-  }
-
-  const T* a = tile.a;
-  const T* b = tile.b;
-  for (Index k = tile.depth; k > 0; --k, a += tile.a_column_stride, b += tile.b_row_stride) {
-    if (Rows > 2) __builtin_prefetch(tile.upcoming + (tile.depth - k) * width, 0, 2);
-    Packet<T> right[Packets];
-#pragma GCC unroll 16
-    for (int j = 0; j < Packets; ++j)
-      right[j] = load(b + j / tile_packets * tile.b_panel_stride + j % tile_packets * width);
-#pragma GCC unroll 16
-    for (int i = 0; i < Rows; ++i) {
-      const Packet<T> left = a[i * tile.a_row_stride];
-#pragma GCC unroll 16
-      for (int j = 0; j < Packets; ++j) sums[i][j] = multiply_add(left, right[j], sums[i][j]);
-    }
-  }
-
-  const auto finish = [&sums, tile](auto last_width) {
-#pragma GCC unroll 16
-    for (int i = 0; i < Rows; ++i) {
-      const auto put = [&](int j, auto count) {
-        Packet<T> sum = sums[i][j];
-        if (tile.addend)
-          sum = sum + load(tile.addend + i * tile.addend_row_stride + j * width, count);
-        store(tile.c + i * tile.c_row_stride + j * width, sum, count);
-      };
-#pragma GCC unroll 16
-      for (int j = 0; j < Packets - 1; ++j) put(j, Whole{});
-      put(Packets - 1, last_width);
-    }
-  };
-  if (tile.last_width == width) {
-    finish(Whole{});
-  } else {
-    finish(tile.last_width);
-  }
-}
-
-/// A thin tile takes several panels at once, to have enough independent sums to hide their latency.
-constexpr int panels_per_tile(Index rows) {
-  return rows == 1 ? 12 / tile_packets : rows == 2 ? 2 : 1;
-}
-
-constexpr int most_packets = panels_per_tile(1) * tile_packets;
-
-template <class T, int Rows, int Packets>
-constexpr void (*tile_kernel())(const Tile<T>&) {
-  if constexpr (Packets <= panels_per_tile(Rows) * tile_packets)
-    return multiply_tile<T, Rows, Packets>;
-  return nullptr;
-}
-
-template <class T>
-constexpr auto tile_kernels = []<int... I>(std::integer_sequence<int, I...>) {
-  return std::array{tile_kernel<T, I / most_packets + 1, I % most_packets + 1>()...};
-}(std::make_integer_sequence<int, tile_rows * most_packets>{});
-
 /// `count` things in the fewest parts of at most `largest`, as equal as can be.
 struct EvenParts {
   EvenParts(Index count, Index largest)
-      : parts(ceil_div(count, largest)),
+      : parts(count <= largest ? 1 : ceil_div(count, largest)),
         small(parts == 1 ? count : count / parts),
         larger(count - small * parts) {}
 
@@ -108,56 +21,92 @@ struct EvenParts {
   Index parts, small, larger;
 };
 
-/// A transposed left operand would touch a new page at every step of the tile kernel.
+/// The left operand in blocks. One stays in the second-level cache, with the next, while the panels
+/// go by. Their depth decides the order of the sums, so it must not depend on the number of rows.
+template <class T>
+class Blocks {
+ public:
+  explicit Blocks(const Matrix<T>& a)
+      : depths(a.columns, a.column_stride == 1 ? 128 * tile_packets : 256),
+        rows(a.rows, depths.size(0) > 256 ? 16 * tile_rows : 32 * tile_rows),
+        a_(a) {}
+
+  Matrix<T> at(Index row_block, Index depth_block) const {
+    return {a_.at(rows.start(row_block), depths.start(depth_block)), rows.size(row_block),
+            depths.size(depth_block), a_.row_stride, a_.column_stride};
+  }
+
+  void fetch_after(Index row_block, Index depth_block, Lookahead& lookahead) const {
+    if (++depth_block == depths.parts) depth_block = 0, ++row_block;
+    if (row_block == rows.parts) return;
+    const Matrix<T> next = at(row_block, depth_block);
+    if (next.column_stride == 1) {
+      lookahead.add_strips(next.data, next.rows, next.columns, next.row_stride);
+    } else {
+      lookahead.add_strips(next.data, next.columns, next.rows, next.column_stride);
+    }
+  }
+
+  EvenParts depths, rows;
+
+ private:
+  Matrix<T> a_;
+};
+
+/// A transposed left operand with long columns would crowd a few cache sets, and touch a new page
+/// at every step of a tile.
+constexpr std::size_t longest_stride_in_place = 2048;  // bytes
+
+template <class T>
+constexpr Index compact_stride = 32 * tile_rows + lanes<T>;  // no power of two, to use every set
+
 template <class T>
 Matrix<T> compact(const Matrix<T>& a, T* scratch) {
-  constexpr Index stride = block_rows + lanes<T>;  // no power of two, to use every cache set
-  copy_lines(a.data, a.column_stride, a.columns, a.rows, scratch, stride);
-  return {scratch, a.rows, a.columns, 1, stride};
+  copy_lines(a.data, a.column_stride, a.columns, a.rows, scratch, compact_stride<T>);
+  return {scratch, a.rows, a.columns, 1, compact_stride<T>};
 }
 
 /// One thread's share: all rows of `a` and `c`, and the panels [first, last).
 template <class T>
-void multiply_panels(const Matrix<T>& a, const Panels<T>& b, const Matrix<T>& c, const T* bias,
-                     bool accumulate, Index first, Index last) {
-  const EvenParts row_blocks(a.rows, block_rows);
-  const EvenParts depth_blocks(a.columns, block_depth);
+void multiply_panels(const Product<T>& product, Index first, Index last, Lookahead& lookahead) {
+  const auto& [a, b, c, bias, accumulate] = product;
+  const Blocks<T> blocks(a);
   const Index panels = panels_per_tile(a.rows);
   std::optional<Storage> scratch;
-  if (a.row_stride == 1 && a.column_stride > block_rows + lanes<T>) {
-    scratch.emplace(Device::cpu(), (block_rows + lanes<T>)*depth_blocks.size(0) * sizeof(T));
+  if (a.row_stride == 1 && a.column_stride * sizeof(T) > longest_stride_in_place) {
+    scratch.emplace(Device::cpu(), compact_stride<T> * blocks.depths.size(0) * sizeof(T));
   }
 
-  for (Index row_block = 0; row_block < row_blocks.parts; ++row_block) {
-    const Index top = row_blocks.start(row_block);
-    const EvenParts tiles(row_blocks.size(row_block), tile_rows);
-    for (Index depth_block = 0; depth_block < depth_blocks.parts; ++depth_block) {
-      const Index k = depth_blocks.start(depth_block);
-      Matrix<T> left{a.at(top, k), row_blocks.size(row_block), depth_blocks.size(depth_block),
-                     a.row_stride, a.column_stride};
+  for (Index row_block = 0; row_block < blocks.rows.parts; ++row_block) {
+    const Index top = blocks.rows.start(row_block);
+    const EvenParts tiles(blocks.rows.size(row_block), tile_rows);
+    for (Index depth_block = 0; depth_block < blocks.depths.parts; ++depth_block) {
+      const Index k = blocks.depths.start(depth_block);
+      Matrix<T> left = blocks.at(row_block, depth_block);
       if (scratch) left = compact(left, reinterpret_cast<T*>(scratch->address()));
+      blocks.fetch_after(row_block, depth_block, lookahead);
+      lookahead.spread_over(tiles.parts * (last - first), left.columns);
       const bool adds_to_c = accumulate || k > 0;
+      const Index next_k = depth_block + 1 < blocks.depths.parts ? k + left.columns : 0;
 
       for (Index panel = first; panel < last; panel += panels) {
         const Index column = panel * panel_width<T>;
         const Index columns =
             std::min(std::min(panels, last - panel) * panel_width<T>, c.columns - column);
         const Index packets = ceil_div(columns, lanes<T>);
-        const T* panel_data = b.data + panel * b.panel_stride + k * b.row_stride;
-        const T* next = panel + 1 < last ? panel_data + b.panel_stride
-                        : depth_block + 1 < depth_blocks.parts
-                            ? b.data + first * b.panel_stride + (k + left.columns) * b.row_stride
-                            : panel_data;
+        const T* right = b.at(panel, k);
+        const T* next = panel + 1 < last ? b.at(panel + 1, k) : b.at(first, next_k);
         for (Index part = 0; part < tiles.parts; ++part) {
           T* out = c.at(top + tiles.start(part), column);
-          tile_kernels<T>[(tiles.size(part) - 1) * most_packets + packets - 1](
+          tile_kernel<T>(tiles.size(part), packets)(
               {.a = left.at(tiles.start(part), 0),
                .a_row_stride = left.row_stride,
                .a_column_stride = left.column_stride,
-               .b = panel_data,
+               .b = right,
                .b_row_stride = b.row_stride,
                .b_panel_stride = b.panel_stride,
-               .upcoming = next + part % tile_packets * left.columns * lanes<T>,
+               .b_upcoming = next - right + part % tile_packets * lanes<T>,
+               .fetch = lookahead.take(),
                .c = out,
                .c_row_stride = c.row_stride,
                .addend = adds_to_c ? out
@@ -195,37 +144,62 @@ template <class T>
   });
 }
 
+/// Threads form a grid over c, in the shape that has each of them read least of a and b without
+/// leaving one much more to do than the others. This is its number of columns.
+template <class T>
+Index grid_columns(const Matrix<T>& c, Index parts) {
+  const Index panels = ceil_div(c.columns, panel_width<T>);
+  const auto cost = [&](Index across) {
+    constexpr Index reading = 8;  // what an element of an operand costs, in multiply-adds
+    const Index rows = ceil_div(c.rows, parts / across);
+    const Index columns = std::min(c.columns, ceil_div(panels, across) * panel_width<T>);
+    return std::max<Index>(rows, 4) * columns + reading * (rows + columns);
+  };
+  Index best = 1;
+  for (Index across = 2; across <= parts; ++across) {
+    if (parts % across == 0 && cost(across) < cost(best)) best = across;
+  }
+  return best;
+}
+
 }  // namespace
 
 template <class T>
-void multiply(const Matrix<T>& a, const Panels<T>& b, const Matrix<T>& c, const T* bias,
-              bool accumulate) {
-  const Index panels = ceil_div(c.columns, panel_width<T>);
-  const double cycles = product_cycles<T>(c.rows, c.columns, a.columns);
-  if (!is_worth_sharing(cycles)) {
-    const FlushDenormals flush;
-    multiply_panels(a, b, c, bias, accumulate, 0, panels);
-    return;
-  }
-  // Threads share out the larger operand, and each reads all of the smaller one.
-  const Index count = threads();
-  const bool divide_well = ceil_div(panels, count) * panel_width<T> * count <= c.columns * 9 / 8;
-  if (c.rows < c.columns && (divide_well || c.rows < 2 * tile_rows * count)) {
-    parallel_for(panels, cycles / panels, [&](Index first, Index last) {
-      multiply_panels(a, b, c, bias, accumulate, first, last);
-    });
-  } else {
-    parallel_for(c.rows, cycles / c.rows, [&](Index first, Index last) {
-      multiply_panels(a.row_range(first, last - first), b, c.row_range(first, last - first), bias,
-                      accumulate, 0, panels);
-    });
-  }
+void multiply_alone(const Product<T>& product, Lookahead& lookahead) {
+  multiply_panels(product, 0, ceil_div(product.c.columns, panel_width<T>), lookahead);
 }
 
-template void multiply(const Matrix<float>&, const Panels<float>&, const Matrix<float>&,
-                       const float*, bool);
-template void multiply(const Matrix<double>&, const Panels<double>&, const Matrix<double>&,
-                       const double*, bool);
+template <class T>
+void multiply(const Product<T>& product) {
+  const auto& [a, b, c, bias, accumulate] = product;
+  const double cycles = product_cycles<T>(c.rows, c.columns, a.columns);
+  const Index parts = parts_for(cycles);
+  if (parts == 1) {
+    const FlushDenormals flush;
+    Lookahead lookahead;
+    multiply_alone(product, lookahead);
+    return;
+  }
+  const Index panels = ceil_div(c.columns, panel_width<T>);
+  const Index across = grid_columns(c, parts);
+  const Index down = parts / across;
+  parallel_for(parts, parts * fewest_cycles_if_far, [&](Index begin, Index end) {
+    for (Index part = begin; part < end; ++part) {
+      const Index top = product.c.rows * (part / across) / down;
+      const Index rows = product.c.rows * (part / across + 1) / down - top;
+      const Index first = panels * (part % across) / across;
+      const Index last = panels * (part % across + 1) / across;
+      Lookahead lookahead;
+      if (rows > 0 && first < last)
+        multiply_panels(product.row_range(top, rows), first, last, lookahead);
+    }
+  });
+}
+
+template void multiply(const Product<float>&);
+template void multiply(const Product<double>&);
+template void multiply_alone(const Product<float>&, Lookahead&);
+template void multiply_alone(const Product<double>&, Lookahead&);
 
 void CpuBackend::gemm(const Gemm& call) {
   with_floating(call.c.dtype(), [&]<class T>() {
@@ -238,15 +212,15 @@ void CpuBackend::gemm(const Gemm& call) {
       return;
     }
     if (call.c.rank() == 2) {
-      multiply(a, Panels<T>::of(call.b, c.rows), c, bias, call.accumulate);
+      multiply<T>({a, Panels<T>::of(call.b, c.rows), c, bias, call.accumulate});
       return;
     }
     const double cycles = 200 + product_cycles<T>(c.rows + 4, c.columns, a.columns);
     parallel_for(call.c.size(0), cycles, [&](Index begin, Index end) {
       for (Index i = begin; i < end; ++i) {
-        multiply(a.moved(i * call.a.stride(0)),
-                 Panels<T>::of(b.moved(i * call.b.stride(0)), c.rows),
-                 c.moved(i * call.c.stride(0)), bias, call.accumulate);
+        multiply<T>({a.moved(i * call.a.stride(0)),
+                     Panels<T>::of(b.moved(i * call.b.stride(0)), c.rows, call.b.storage()),
+                     c.moved(i * call.c.stride(0)), bias, call.accumulate});
       }
     });
   });

@@ -66,6 +66,27 @@ void rank_by_sorting(const T* x, Index n, Index k, T* values, Index* positions) 
   }
 }
 
+struct Range {
+  Index begin, end;
+};
+
+/// Adds those rows of `values` whose ids are in range to the table, in some of their columns.
+template <class T>
+void add_rows(T* table, const T* values, const IdGrid grid, Index o, Range ids, Range columns) {
+  // Parts of rows are too short for the hardware to fetch ahead.
+  const Index ahead = columns.end - columns.begin < grid.inner ? 8 : 0;
+  for (Index j = 0; j < grid.count; ++j) {
+    const Index id = grid.at(o, j, 0);
+    if (id < ids.begin || id >= ids.end) continue;
+    T* to = table + id * grid.inner + columns.begin;
+    const T* from = values + j * grid.inner + columns.begin;
+    for_packets<T>(columns.end - columns.begin, [&](Index at, auto width) {
+      __builtin_prefetch(from + ahead * grid.inner + at);
+      store(to + at, load(to + at, width) + load(from + at, width), width);
+    });
+  }
+}
+
 }  // namespace
 
 void CpuBackend::gather(const Array& source, const Array& ids, const Array& out) {
@@ -101,33 +122,37 @@ void CpuBackend::gather(const Array& source, const Array& ids, const Array& out)
   });
 }
 
-// Threads own slices of columns, so equal ids add up in order with no locks.
+// Each element of the target has one thread, so equal ids add up in order with no locks.
 void CpuBackend::scatter_add(const Array& target, const Array& ids, const Array& values) {
   constexpr Index slice = 128;
   const IdGrid grid(ids, ids.host_data<Index>());
   const Index inner = grid.inner;
   const Index slices = ceil_div(inner, slice);
-  const bool whole_rows = grid.strides[2] == 0;
+  const Index n = target.size(1);
+  const bool whole_rows = grid.strides[2] == 0 && inner > 1;
   with_number(target.dtype(), [&]<class T>() {
+    T* to = target.host_data<T>();
+    const T* from = values.host_data<T>();
+    if (whole_rows && ids.size(0) == 1 && (n >= grid.count || slices < threads())) {
+      parallel_for(n, (5 + 0.5 * inner) * grid.count / n, [&](Index begin, Index end) {
+        add_rows(to, from, grid, 0, {begin, end}, {0, inner});
+      });
+      return;
+    }
     const double cycles = grid.count * (5 + (whole_rows ? 0.5 : 2) * std::min(inner, slice));
     parallel_for(ids.size(0) * slices, cycles, [&, grid](Index begin, Index end) {
       for (Index o = begin / slices; o * slices < end; ++o) {
         const Index first = std::max<Index>(begin - o * slices, 0) * slice;
         const Index last = std::min((end - o * slices) * slice, inner);
-        T* slab = target.host_data<T>() + o * target.size(1) * inner;
-        const T* from = values.host_data<T>() + o * grid.count * inner;
-        if (inner == 1) {
-          for (Index j = 0; j < grid.count; ++j) slab[grid.at(o, j, 0)] += from[j];
-          continue;
-        }
-        for (Index j = 0; j < grid.count; ++j, from += inner) {
-          if (whole_rows) {
-            T* to = slab + grid.at(o, j, 0) * inner + first;
-            for_packets<T>(last - first, [to, add = from + first](Index at, auto width) {
-              store(to + at, load(to + at, width) + load(add + at, width), width);
-            });
-          } else {
-            for (Index i = first; i < last; ++i) slab[grid.at(o, j, i) * inner + i] += from[i];
+        T* slab = to + o * n * inner;
+        const T* row = from + o * grid.count * inner;
+        if (whole_rows) {
+          add_rows(slab, row, grid, o, {0, n}, {first, last});
+        } else if (inner == 1) {
+          for (Index j = 0; j < grid.count; ++j) slab[grid.at(o, j, 0)] += row[j];
+        } else {
+          for (Index j = 0; j < grid.count; ++j, row += inner) {
+            for (Index i = first; i < last; ++i) slab[grid.at(o, j, i) * inner + i] += row[i];
           }
         }
       }

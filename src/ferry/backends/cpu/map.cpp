@@ -1,8 +1,8 @@
 // Element-wise formulas. Each has one kernel, for dense runs of its compute type; operands that are
 // strided or of another dtype are staged through small buffers on the way in and out.
 #include <ferry/backends/cpu/backend.h>
-#include <ferry/backends/cpu/packet.h>
 #include <ferry/backends/cpu/parallel.h>
+#include <ferry/backends/cpu/transcendental.h>
 #include <ferry/backends/map_plan.h>
 #include <ferry/backends/rules.h>
 
@@ -228,6 +228,32 @@ void transpose(const MapPlan& plan) {
   });
 }
 
+/// A copy of whole lines that converts or strides, and so would otherwise be staged.
+bool is_conversion(const MapPlan& plan, int formula) {
+  const MapPlan::Stream& out = plan.streams[0];
+  const MapPlan::Stream& in = plan.streams[1];
+  return formula == formula::All::position_of<formula::Copy>() && plan.rank <= 2 && in.data &&
+         in.data != out.data && in.strides[0] != 0 && out.strides[0] == 1 &&
+         (in.strides[0] != 1 || in.dtype != out.dtype);
+}
+
+template <class To, class From>
+void convert_lines(const MapPlan& plan) {
+  const MapPlan::Stream& out = plan.streams[0];
+  const MapPlan::Stream& in = plan.streams[1];
+  parallel_for(plan.count, 0.05 * (sizeof(To) + sizeof(From)), [&](Index at, Index end) {
+    for (Index line = at / plan.sizes[0], i = at % plan.sizes[0]; at < end; ++line, i = 0) {
+      const auto offset = [&](const MapPlan::Stream& stream) {
+        return i * stream.strides[0] + (plan.rank == 2 ? line * stream.strides[1] : 0);
+      };
+      const Index count = std::min(end - at, plan.sizes[0] - i);
+      convert(reinterpret_cast<To*>(out.data) + offset(out), 1,
+              reinterpret_cast<const From*>(in.data) + offset(in), in.strides[0], count);
+      at += count;
+    }
+  });
+}
+
 }  // namespace
 
 void CpuBackend::map(const Map& call) {
@@ -236,6 +262,10 @@ void CpuBackend::map(const Map& call) {
     walk<InMemory<bool>>(plan, call.formula);
   } else if (is_transposition(plan, call.formula)) {
     with_floating(call.compute, [&]<class T>() { transpose<T>(plan); });
+  } else if (is_conversion(plan, call.formula)) {
+    with_element(plan.streams[0].dtype, [&]<class To>() {
+      with_element(plan.streams[1].dtype, [&]<class From>() { convert_lines<To, From>(plan); });
+    });
   } else {
     with_number(call.compute, [&]<class T>() { walk<T>(plan, call.formula); });
   }

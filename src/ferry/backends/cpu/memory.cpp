@@ -16,7 +16,7 @@ using autograd::SizeClass;
 
 constexpr std::size_t huge_page = 2 << 20;
 
-Block from_system(std::size_t capacity) {
+MemoryBlock from_system(std::size_t capacity) {
   const bool huge = capacity >= huge_page;
   void* memory = nullptr;
   if (posix_memalign(&memory, huge ? huge_page : autograd::cache_line, capacity) != 0) return {};
@@ -27,9 +27,9 @@ Block from_system(std::size_t capacity) {
 /// Large blocks, for all threads. It grows to a quarter more than was ever in use at once.
 class SharedCache {
  public:
-  Block take(SizeClass size) {
+  MemoryBlock take(SizeClass size) {
     const std::scoped_lock lock(mutex_);
-    Block block;
+    MemoryBlock block;
     // Shapes vary from batch to batch, so up to four times the size will do.
     for (int larger = 0; larger <= 2 * SizeClass::per_doubling && !block.address; ++larger) {
       if (auto* found = free_.pop(size.index + larger))
@@ -50,7 +50,7 @@ class SharedCache {
     return block;
   }
 
-  void give_back(Block block) {
+  void give_back(MemoryBlock block) {
     const std::scoped_lock lock(mutex_);
     in_use_ -= block.capacity;
     free_.push(block.address, SizeClass(block.capacity));
@@ -70,16 +70,17 @@ SharedCache& shared_cache() {
 
 }  // namespace
 
-Block CpuBackend::allocate(std::size_t bytes) {
+MemoryBlock CpuBackend::allocate(std::size_t bytes) {
   const SizeClass size(bytes);
-  const Block block = bytes > BlockCache::largest
-                          ? shared_cache().take(size)
-                          : Block{static_cast<std::byte*>(BlockCache::take(size)), size.capacity};
+  const MemoryBlock block =
+      bytes > BlockCache::largest
+          ? shared_cache().take(size)
+          : MemoryBlock{static_cast<std::byte*>(BlockCache::take(size)), size.capacity};
   if (!block.address) fail<OutOfMemory>("cpu is out of memory: cannot allocate ", bytes, " bytes");
   return block;
 }
 
-void CpuBackend::release(Block block) noexcept {
+void CpuBackend::release(MemoryBlock block) noexcept {
   if (block.capacity > BlockCache::largest) {
     shared_cache().give_back(block);
   } else {

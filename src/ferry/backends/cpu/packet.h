@@ -11,7 +11,6 @@
 #include <Eigen/Core>
 #include <bit>
 #include <cstring>
-#include <unsupported/Eigen/SpecialFunctions>
 
 namespace ferry::cpu {
 
@@ -63,7 +62,8 @@ struct Packet {
   friend Packet select(Mask condition, Packet yes, Packet no) {
     return condition.raw ? yes.raw : no.raw;
   }
-  /// Quicker than the formula, but not to be trusted with NaN.
+  // Quicker than the formulas, but they may miss a NaN in `b`.
+  friend Packet smaller(Packet a, Packet b) { return simd::pmin(a.raw, b.raw); }
   friend Packet larger(Packet a, Packet b) { return simd::pmax(a.raw, b.raw); }
 
   friend Packet abs(Packet x) {
@@ -76,56 +76,9 @@ struct Packet {
   friend Packet floor(Packet x) { return simd::pfloor(x.raw); }
   friend Packet sqrt(Packet x) { return simd::psqrt(x.raw); }
 
-  // float64 is for checking gradients, so it gets the C library's accuracy.
-#define FERRY_PACKET_FUNCTION(name, vectorized)                            \
-  [[gnu::always_inline]] friend Packet name(Packet x) {                    \
-    if constexpr (is_float) {                                              \
-      return simd::vectorized(x.raw);                                      \
-    } else {                                                               \
-      return each_lane(x, x, [](T value, T) { return std::name(value); }); \
-    }                                                                      \
-  }
-
-  FERRY_PACKET_FUNCTION(log, plog)
-  FERRY_PACKET_FUNCTION(log1p, plog1p)
-  FERRY_PACKET_FUNCTION(sin, psin)
-  FERRY_PACKET_FUNCTION(cos, pcos)
-  FERRY_PACKET_FUNCTION(tanh, generic_fast_tanh_float)
-  FERRY_PACKET_FUNCTION(erf, generic_fast_erf_float)
-#undef FERRY_PACKET_FUNCTION
-
-  [[gnu::always_inline]] friend Packet exp(Packet x) {
-    if constexpr (is_float) {
-      // With AVX-512, Eigen's levels off just below the largest float instead of overflowing.
-      const Mask huge = 88 < x;
-      const Packet power = simd::pexp(select(huge, x - 1, x).raw);
-      return select(huge, power * std::numbers::e, power);
-    } else {
-      return each_lane(x, x, [](T value, T) { return std::exp(value); });
-    }
-  }
-
-  friend Packet pow(Packet a, Packet b) {
-    if constexpr (is_float && simd::packet_traits<T>::HasRound) {
-      // Eigen's loses the sign of odd powers of -inf and -0.
-      const Packet power = simd::generic_pow(a.raw, b.raw);
-      const Packet with_sign_of_a = simd::por(abs(power).raw, simd::pand(a.raw, Packet(-0.0).raw));
-      return select(b - 2 * floor(b * 0.5) == 1, with_sign_of_a, power);
-    } else {
-      return each_lane(a, b, [](T base, T exponent) { return std::pow(base, exponent); });
-    }
-  }
-
   Lanes to_array() const { return std::bit_cast<Lanes>(raw); }
 
   Raw raw;
-
- private:
-  template <class F>
-  static Packet each_lane(Packet a, Packet b, F f) {
-    for (int lane = 0; lane < lanes<T>; ++lane) a.raw[lane] = f(a.raw[lane], b.raw[lane]);
-    return a;
-  }
 };
 
 /// The width of a load or store is either this, or an int for fewer lanes.

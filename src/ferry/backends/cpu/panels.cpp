@@ -57,8 +57,13 @@ Panels<T> packed_panels(std::shared_ptr<Storage> storage, Index depth) {
 }  // namespace
 
 template <class T>
-Panels<T> Panels<T>::of(const Matrix<T>& matrix, Index rows) {
-  if (rows <= most_rows_unpacked && matrix.column_stride == 1 && matrix.columns % lanes<T> == 0) {
+Panels<T> Panels<T>::of(const Matrix<T>& matrix, Index rows, const Storage& storage) {
+  // A row's last packet is read whole, so it must not pass the end of the memory.
+  const T* end = matrix.at(matrix.rows - 1, ceil_div(matrix.columns, lanes<T>) * lanes<T>);
+  const bool is_nearly_packed =
+      matrix.row_stride <= 4 * panel_width<T> && matrix.row_stride % lanes<T> == 0;
+  if ((rows <= most_rows_unpacked || is_nearly_packed) && matrix.column_stride == 1 &&
+      reinterpret_cast<const std::byte*>(end) <= storage.address() + storage.capacity()) {
     return {matrix.data, panel_width<T>, matrix.row_stride, nullptr};
   }
   return packed_panels<T>(pack(matrix), matrix.rows);
@@ -68,7 +73,7 @@ template <class T>
 Panels<T> Panels<T>::of(const Array& matrix, Index rows) {
   const auto b = Matrix<T>::of(matrix);
   LayoutCache* cache = matrix.storage().layouts();
-  if (!cache) return of(b, rows);
+  if (!cache) return of(b, rows, matrix.storage());
   const LayoutCache::Key key{matrix.address() - matrix.storage().address(), b.rows, b.columns,
                              b.row_stride, b.column_stride};
   return packed_panels<T>(cache->find_or_make(key, [&b] { return pack(b); }), b.rows);

@@ -41,10 +41,14 @@ struct Panels {
   Index panel_stride, row_stride;
   std::shared_ptr<Storage> owner;  ///< null when they are the matrix's own memory
 
+  const T* at(Index panel, Index row) const {
+    return data + panel * panel_stride + row * row_stride;
+  }
+
   /// For products with `rows` rows in all. It packs the matrix unless that cannot pay. A parameter
   /// is packed once for each of its values.
   static Panels of(const Array& matrix, Index rows);
-  static Panels of(const Matrix<T>& matrix, Index rows);
+  static Panels of(const Matrix<T>& matrix, Index rows, const Storage& storage);
 };
 
 }  // namespace ferry::cpu

@@ -12,6 +12,7 @@
 #include <csignal>
 #include <exception>
 #include <memory>
+#include <mutex>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -81,6 +82,23 @@ class alignas(64) Worker {
     state_.store(State::idle, std::memory_order_release);
   }
 
+  /// Whether it does an empty job within the time that a shared cache needs.
+  bool answers_quickly() {
+    using namespace std::chrono_literals;
+    using Clock = std::chrono::steady_clock;
+    bool quick = false;
+    for (int attempt = 0; attempt < 6 && !quick; ++attempt) {
+      const auto start = Clock::now();
+      offer({[](const void*, Index, Index) {}, nullptr, 0, 0}, 0, 0);
+      while (state_ != State::idle && Clock::now() - start < 2us) {
+      }
+      quick = Clock::now() - start < 250ns;
+      run_unless_taken();
+      wait();
+    }
+    return quick;
+  }
+
   std::exception_ptr wait() {
     while (!spin_until([this] { return state_ == State::idle; })) {
     }
@@ -111,13 +129,14 @@ class alignas(64) Worker {
 
 class Pool {
  public:
-  bool try_run(const Job& job, Index parts) {
-    if (busy_.load(std::memory_order_relaxed) || busy_.exchange(true)) return false;
+  bool try_run(const Job& job) {
+    const Index parts = job.parts;
+    if (!try_lock()) return false;
     std::exception_ptr failure;
     const auto bound = [&](Index part) { return job.count * part / parts; };
     Index offered = 0;
     try {
-      while (std::ssize(workers_) < parts - 1) workers_.push_back(std::make_unique<Worker>());
+      hire(parts - 1);
       for (; offered < parts - 1; ++offered) {
         workers_[offered]->offer(job, bound(offered + 1), bound(offered + 2));
       }
@@ -129,22 +148,55 @@ class Pool {
     for (Index i = 0; i < offered; ++i) {
       if (auto theirs = workers_[i]->wait()) failure = std::move(theirs);
     }
-    busy_.store(false, std::memory_order_release);
+    unlock();
     if (failure) std::rethrow_exception(failure);
     return true;
   }
 
+  bool workers_are_near(double cycles) {
+    const std::unique_lock lock(*this, std::try_to_lock);
+    if (!lock) return false;
+    if ((cycles_to_next_look_ -= cycles) > 0) return near_;
+    const int count = threads() - 1;
+    hire(count);
+    near_ = std::all_of(workers_.begin(), workers_.begin() + count,
+                        [](const auto& worker) { return worker->answers_quickly(); });
+    // Asking wakes those that slept, so they soon get another chance, and then ever fewer.
+    pause_ = near_ ? shortest_pause : std::min(2 * pause_, longest_pause);
+    retrying_ = !near_ && !retrying_;
+    cycles_to_next_look_ = retrying_ ? 1e6 : pause_;
+    return near_;
+  }
+
+  bool try_lock() { return !busy_.load(std::memory_order_relaxed) && !busy_.exchange(true); }
+  void unlock() { busy_.store(false, std::memory_order_release); }
+
  private:
+  // In cycles of work that the answer matters for.
+  static constexpr double shortest_pause = 5e6, longest_pause = 2e8;
+
+  void hire(Index count) {
+    while (std::ssize(workers_) < count) workers_.push_back(std::make_unique<Worker>());
+  }
+
   std::atomic<bool> busy_ = false;
+  bool near_ = false, retrying_ = false;
+  double pause_ = shortest_pause;
+  double cycles_to_next_look_ = shortest_pause;  // a small program needs no threads
   std::vector<std::unique_ptr<Worker>> workers_;
 };
 
+Pool& pool() {
+  static auto* const pool = new Pool;
+  return *pool;
+}
+
 }  // namespace
 
+bool workers_are_near(double cycles) { return pool().workers_are_near(cycles); }
+
 void run_on_pool(const Job& job) {
-  static auto* const pool = new Pool;
-  const Index parts = std::min<Index>(job.most_parts, threads());
-  if (parts == 1 || !pool->try_run(job, parts)) job.run(job.body, 0, job.count);
+  if (!pool().try_run(job)) job.run(job.body, 0, job.count);
 }
 
 }  // namespace cpu

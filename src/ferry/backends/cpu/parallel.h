@@ -1,5 +1,6 @@
 #pragma once
 
+#include <ferry/core/device.h>
 #include <ferry/core/shape.h>
 
 namespace ferry::cpu {
@@ -51,17 +52,29 @@ struct Job {
   void (*run)(const void* body, Index begin, Index end);
   const void* body;
   Index count;
-  Index most_parts;
+  Index parts;
 };
 
 /// Runs on the calling thread alone when the pool is busy: within another job, or with another
 /// caller's.
 void run_on_pool(const Job& job);
 
-/// Less work than this is done sooner than handed over, with the data that must follow it.
-inline constexpr double fewest_cycles_per_thread = 32'000;
+// Less work than this for each thread is done sooner than handed over, with the data that must
+// follow it: between cores that share a cache, and between those that do not.
+inline constexpr double fewest_cycles_if_near = 4000;
+inline constexpr double fewest_cycles_if_far = 32'000;
 
-constexpr bool is_worth_sharing(double cycles) { return cycles >= 2 * fewest_cycles_per_thread; }
+/// Measured now and then, because the system moves threads. `cycles` is the work in question.
+bool workers_are_near(double cycles);
+
+/// How many threads that much work is worth.
+inline Index parts_for(double cycles) {
+  if (cycles < 2 * fewest_cycles_if_near) return 1;
+  const double most = threads();
+  const bool near = cycles < most * fewest_cycles_if_far && most > 1 && workers_are_near(cycles);
+  const double parts = cycles / (near ? fewest_cycles_if_near : fewest_cycles_if_far);
+  return static_cast<Index>(std::clamp(parts, 1.0, most));
+}
 
 /// Calls `body(begin, end)` on ranges that cover [0, count), with denormals flushed. Equal calls
 /// give each thread the same range, so its data stays in that core's cache. A result must not
@@ -69,14 +82,12 @@ constexpr bool is_worth_sharing(double cycles) { return cycles >= 2 * fewest_cyc
 template <class Body>
 void parallel_for(Index count, double cycles_per_item, const Body& body) {
   const FlushDenormals flush;
-  const double cycles = static_cast<double>(count) * cycles_per_item;
-
+  const Index parts = count > 1 ? std::min(count, parts_for(count * cycles_per_item)) : 1;
   const auto run = [](const void* erased, Index begin, Index end) {
     (*static_cast<const Body*>(erased))(begin, end);
   };
-  if (count > 1 && is_worth_sharing(cycles)) {
-    run_on_pool({run, &body, count,
-                 std::min(count, static_cast<Index>(cycles / fewest_cycles_per_thread))});
+  if (parts > 1) {
+    run_on_pool({run, &body, count, parts});
   } else {
     body(Index{0}, count);
   }

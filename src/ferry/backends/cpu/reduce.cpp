@@ -1,6 +1,6 @@
 #include <ferry/backends/cpu/backend.h>
-#include <ferry/backends/cpu/packet.h>
 #include <ferry/backends/cpu/parallel.h>
+#include <ferry/backends/cpu/transcendental.h>
 #include <ferry/backends/launched/elements.h>
 
 namespace ferry::cpu {
@@ -17,36 +17,47 @@ T across_lanes(Packet<T> packet) {
   if constexpr (Kind == Reduction::sum && std::floating_point<T>) {
     return simd::predux(packet.raw);
   } else {
-    T total = Reducer<Kind>::template start<T>();
-    for (const T lane : packet.to_array()) total = Reducer<Kind>::next(total, lane);
-    return total;
+    // In halves, and in packets, where choosing takes no branch.
+    T twice[2 * lanes<T>];
+    for (int distance = lanes<T> / 2; distance > 0; distance /= 2) {
+      store(twice, packet);
+      store(twice + lanes<T>, packet);
+      packet = Reducer<Kind>::next(packet, load(twice + distance));
+    }
+    return packet.raw[0];
   }
 }
 
 /// Folds `next(total, packet)` over a run, in several chains that hide each other's latency, and
-/// joins those with `merge`.
+/// joins those with `merge`. A `neutral` element leaves a total as it is.
 template <class T, class Next, class Merge>
-[[gnu::flatten]] Packet<T> fold(const T* x, Index count, T start, Next next, Merge merge) {
-  constexpr int chains = 4;
-  Packet<T> totals[chains] = {start, start, start, start};
+[[gnu::flatten]] Packet<T> fold(const T* x, Index count, T start, T neutral, Next next,
+                                Merge merge) {
+  constexpr int chains = 8;
+  Packet<T> totals[chains];
+  std::ranges::fill(totals, start);
   Index at = 0;
   for (; at + chains * lanes<T> <= count; at += chains * lanes<T>) {
     for (int i = 0; i < chains; ++i) totals[i] = next(totals[i], load(x + at + i * lanes<T>));
   }
-  Packet<T> total = merge(merge(totals[0], totals[1]), merge(totals[2], totals[3]));
+  Packet<T> rest = start;
   for_packets<T>(count - at, [&](Index i, auto width) {
-    total = next(total, load_or(x + at + i, width, start));
+    rest = next(rest, load_or(x + at + i, width, neutral));
   });
-  return total;
+  if (at == 0) return rest;
+  for (int half = chains / 2; half > 0; half /= 2) {
+    for (int i = 0; i < half; ++i) totals[i] = merge(totals[i], totals[i + half]);
+  }
+  return merge(totals[0], rest);
 }
 
 template <class T, Reduction Kind>
 T reduce_run(const T* x, Index count) {
   constexpr Reduction rest = Reducer<Kind>::of_partials;
   using V = Packet<T>;
+  constexpr T start = Reducer<Kind>::template start<T>();
   return across_lanes<T, rest>(fold(
-      x, count, Reducer<Kind>::template start<T>(),
-      [](V a, V b) { return Reducer<Kind>::next(a, b); },
+      x, count, start, start, [](V a, V b) { return Reducer<Kind>::next(a, b); },
       [](V a, V b) { return Reducer<rest>::next(a, b); }));
 }
 
@@ -100,7 +111,7 @@ template <class T>
   // A NaN that the maximum misses still reaches the sum.
   const auto higher = [](V a, V b) { return larger(a, b); };
   const T shift =
-      formula::softmax_shift(simd::predux_max(fold(x, count, lowest, higher, higher).raw));
+      formula::softmax_shift(simd::predux_max(fold(x, count, lowest, lowest, higher, higher).raw));
 
   V sums = 0;
   for_packets<T>(count, [&](Index at, auto width) {
@@ -125,7 +136,41 @@ template <class T>
   }
 }
 
+template <class T>
+[[gnu::flatten]] void normalize_rows(const Normalization& call, Index begin, Index end) {
+  using V = Packet<T>;
+  const Index count = call.input.size(1);
+  const T* weight = call.weight.defined() ? call.weight.host_data<T>() : nullptr;
+  const T* bias = call.bias.defined() ? call.bias.host_data<T>() : nullptr;
+  for (Index row = begin; row < end; ++row) {
+    const T* x = call.input.host_data<T>() + row * count;
+    T* out = call.output.host_data<T>() + row * count;
+    const T mean = reduce_run<T, Reduction::sum>(x, count) / count;
+    const auto add_square = [mean](V sum, V value) {
+      return sum + (value - mean) * (value - mean);
+    };
+    const T squares = simd::predux(fold<T>(x, count, 0, mean, add_square, std::plus()).raw);
+    const T scale = formula::Rsqrt::of(squares / count + static_cast<T>(call.eps));
+    for_packets<T>(count, [&](Index at, auto width) {
+      const V y = formula::Normalize::of<V>(load(x + at, width) - mean, scale,
+                                            weight ? load(weight + at, width) : 1,
+                                            bias ? load(bias + at, width) : 0);
+      store(out + at, y, width);
+    });
+    call.mean.host_data<T>()[row] = mean;
+    call.scale.host_data<T>()[row] = scale;
+  }
+}
+
 }  // namespace
+
+void CpuBackend::normalize(const Normalization& call) {
+  if (call.input.size(1) > run_piece) return Backend::normalize(call);
+  with_floating(call.input.dtype(), [&]<class T>() {
+    parallel_for(call.input.size(0), 100 + 0.5 * call.input.size(1),
+                 [&](Index begin, Index end) { normalize_rows<T>(call, begin, end); });
+  });
+}
 
 void CpuBackend::reduce(Reduction kind, const Array& in, const Array& out) {
   with_reduction(in.dtype(), kind,
@@ -137,7 +182,9 @@ void CpuBackend::prefix_sum(const Array& in, const Array& out) {
     const element::PrefixSum<T> sum_line{in.host_data<T>(), out.host_data<T>(), in.size(1),
                                          in.size(2)};
     parallel_for(in.size(0) * in.size(2), 3.0 * in.size(1), [&](Index begin, Index end) {
-      for (Index line = begin; line < end; ++line) sum_line(line);
+      Index line = begin;
+      for (; line + 3 <= end; line += 3) sum_line.template side_by_side<3>(line);
+      for (; line < end; ++line) sum_line(line);
     });
   });
 }

@@ -3,6 +3,7 @@
 #include <ferry/backends/cpu/backend.h>
 #include <ferry/backends/cpu/gemm.h>
 #include <ferry/backends/cpu/parallel.h>
+#include <ferry/backends/cpu/transcendental.h>
 
 namespace ferry::cpu {
 namespace {
@@ -12,7 +13,9 @@ std::byte* host_address(const Array& array) { return array.host_data<std::byte>(
 /// The sequences [first, first + count) at the step that is computed `order`-th.
 struct Step {
   Index order, first, count;
-  Index row;  ///< the packed row of the first
+  Index row;       ///< the packed row of the first
+  Index next_row;  ///< the same for the step that follows
+  bool alone;      ///< whether this thread does all of it
 
   template <class T>
   Matrix<T> running(const Rows<T>& state) const {
@@ -21,6 +24,19 @@ struct Step {
   template <class T>
   Matrix<T> rows(const Rows<T>& packed) const {
     return {packed[row], count, packed.width, packed.width, 1};
+  }
+
+  /// `needs(fetch)` calls `fetch(packed, row, to_write)` for what is needed after the product.
+  template <class T>
+  void multiply(const Product<T>& product, auto needs) const {
+    if (!alone) return cpu::multiply(product);
+    Lookahead lookahead;
+    if (count >= fewest_rows_to_fetch) {
+      needs([&](const Rows<T>& packed, Index from, bool to_write) {
+        lookahead.add_run(packed[from], count * packed.width, to_write);
+      });
+    }
+    multiply_alone(product, lookahead);
   }
 };
 
@@ -53,55 +69,147 @@ void apply_cell(const Scan& scan, const Body& cell, const Step& step) {
   });
 }
 
+/// Moves one thread's rows of a running state to memory of its own, and back. Next to another
+/// thread's rows, each core's prefetcher would keep taking them from the other.
+template <class T>
+class PrivateRows {
+ public:
+  PrivateRows(Rows<T>& rows, Index first, Index last)
+      : shared_(rows[first]),
+        count_((last - first) * rows.width),
+        storage_(Device::cpu(), count_ * sizeof(T) + 2 * page) {
+    std::copy_n(shared_, count_, own());
+    rows.data = own() - first * rows.width;
+  }
+  ~PrivateRows() { std::copy_n(own(), count_, shared_); }
+  PrivateRows(const PrivateRows&) = delete;
+  PrivateRows& operator=(const PrivateRows&) = delete;
+
+ private:
+  static constexpr std::size_t page = 4096;
+
+  T* own() const { return reinterpret_cast<T*>(storage_.address() + page); }
+
+  T* shared_;
+  Index count_;
+  Storage storage_;
+};
+
 /// Sequences do not depend on each other, so a thread can take some through all steps with no
 /// barrier. But it then reads all the weights, which only pays if they fit its cache or serve many
 /// rows; otherwise the threads share out each step.
-template <class T, class Body>
-void for_each_step(const Scan& scan, bool backwards, Body body) {
+template <class T, class CellBody, class Body>
+void for_each_step(const Scan& scan, bool backwards, const CellBody& shared_cell,
+                   std::initializer_list<Rows<T> CellBody::*> running, Body body) {
   constexpr std::size_t private_cache = 512 << 10;
   const Index batch = scan.rows_at(0);
-  const bool by_sequence = scan.weight.bytes() <= private_cache ||
-                           (scan.steps() > 1 && batch >= 4 * tile_rows * threads());
+  const Index steps = scan.steps();
+  const bool by_sequence = scan.weight.bytes() <= private_cache
+                               ? batch > (steps > 1 ? 1 : tile_rows)
+                               : steps > 1 && batch >= 4 * tile_rows * threads();
+  const auto order_of = [=](Index i) { return backwards ? steps - 1 - i : i; };
+  const auto run = [&](Index first, Index last) {
+    CellBody cell = shared_cell;
+    std::optional<PrivateRows<T>> own[3];
+    if (last - first < batch && steps > 1) {
+      for (int i = 0; const auto state : running) {
+        if ((cell.*state).data) own[i++].emplace(cell.*state, first, last);
+      }
+    }
+    for (Index i = 0; i < steps; ++i) {
+      const Index t = scan.step_at(order_of(i));
+      const Index next = scan.step_at(order_of(std::min(i + 1, steps - 1)));
+      const Index count = std::min(last, scan.rows_at(t)) - first;
+      if (count <= 0) continue;
+      body(cell, Step{order_of(i), first, count, scan.starts[t] + first, scan.starts[next] + first,
+                      by_sequence});
+    }
+  };
   const double cycles_per_step = 0.5 * scan.weight.count() / lanes<T> + cell_cycles(scan);
-  parallel_for(batch, by_sequence ? cycles_per_step * scan.steps() : 0,
-               [&](Index first, Index last) {
-                 for (Index i = 0; i < scan.steps(); ++i) {
-                   const Index order = backwards ? scan.steps() - 1 - i : i;
-                   const Index t = scan.step_at(order);
-                   const Index count = std::min(last, scan.rows_at(t)) - first;
-                   if (count > 0) body(Step{order, first, count, scan.starts[t] + first});
-                 }
-               });
+  parallel_for(batch, by_sequence ? cycles_per_step * steps : 0, run);
+}
+
+/// One row times one panel has too few sums to hide their latency, so this keeps one for each gate.
+/// Unlike `multiply`, it does not give the bits that the row would get in a batch.
+template <class T, int Gates>
+[[gnu::flatten, gnu::noinline]] void multiply_row_by_gates(const Product<T>& product) {
+  const Index hidden = product.c.columns;
+  Index offsets[tile_packets];  // past the row's end, its last packet again
+  for (int j = 0; j < tile_packets; ++j)
+    offsets[j] = std::min<Index>(j, (hidden - 1) / lanes<T>) * lanes<T>;
+  Packet<T> sums[Gates][tile_packets]{};
+  const Index gate_stride = hidden * product.b.row_stride;
+  const T* right = product.b.data;
+  for (Index k = 0; k < hidden; ++k, right += product.b.row_stride) {
+#pragma GCC unroll 4
+    for (int gate = 0; gate < Gates; ++gate) {
+      const Packet<T> left = product.a.data[gate * hidden + k];
+#pragma GCC unroll 4
+      for (int j = 0; j < tile_packets; ++j) {
+        sums[gate][j] =
+            multiply_add(left, load(right + gate * gate_stride + offsets[j]), sums[gate][j]);
+      }
+    }
+  }
+  Packet<T> totals[tile_packets]{};
+  for (const auto& of_gate : sums) {
+    for (int j = 0; j < tile_packets; ++j) totals[j] = totals[j] + of_gate[j];
+  }
+  for_packets<T>(hidden, [&, c = product.c.data](Index at, auto width) {
+    const Packet<T> before = product.accumulate ? load(c + at, width) : 0;
+    store(c + at, totals[at / lanes<T>] + before, width);
+  });
 }
 
 }  // namespace
 
 void CpuBackend::scan_forward(const Scan& scan) {
   with_cell(scan, [&]<class T, Cell Kind>() {
-    const CellForward<T, Kind> cell(scan, host_address);
+    using Body = CellForward<T, Kind>;
     const auto weight = Panels<T>::of(scan.weight.transposed(), scan.gates.size(0));
     const T* bias = Rows<T>(scan.bias, host_address).data;
-    for_each_step<T>(scan, false, [&](const Step& step) {
-      if constexpr (Kind == Cell::gru) {
-        multiply(step.running(cell.h), weight, step.running(cell.product), bias, false);
-      } else if (step.order > 0 || !scan.from_zero) {
-        multiply(step.running(cell.h), weight, step.rows(cell.gates), bias, true);
-      }
-      apply_cell<T>(scan, cell, step);
-    });
+    for_each_step<T>(
+        scan, false, Body(scan, host_address), {&Body::h, &Body::c, &Body::product},
+        [&](const Body& cell, const Step& step) {
+          const auto needs = [&](auto fetch) {
+            fetch(cell.previous, step.row, true);
+            fetch(cell.extra, step.row, true);
+            fetch(cell.output, step.row, true);
+            fetch(cell.gates, step.next_row, true);
+          };
+          if constexpr (Kind == Cell::gru) {
+            step.multiply<T>({step.running(cell.h), weight, step.running(cell.product), bias},
+                             needs);
+          } else if (step.order > 0 || !scan.from_zero) {
+            step.multiply<T>({step.running(cell.h), weight, step.rows(cell.gates), bias, true},
+                             needs);
+          }
+          apply_cell<T>(scan, cell, step);
+        });
   });
 }
 
 void CpuBackend::scan_backward(const Scan& scan, const ScanGradients& gradients) {
   with_cell(scan, [&]<class T, Cell Kind>() {
-    const CellBackward<T, Kind> cell(scan, gradients, host_address);
+    constexpr bool gru = Kind == Cell::gru;
+    using Body = CellBackward<T, Kind>;
     const auto weight = Panels<T>::of(scan.weight, scan.gates.size(0));
-    for_each_step<T>(scan, true, [&](const Step& step) {
-      apply_cell<T>(scan, cell, step);
-      if (step.order == 0 && !gradients.needs_initial_h) return;
-      multiply<T>(step.rows(cell.dproduct), weight, step.running(cell.dh), nullptr,
-                  Kind == Cell::gru);
-    });
+    const bool is_tiny = scan.rows_at(0) == 1 && scan.hidden() <= panel_width<T>;
+    for_each_step<T>(scan, true, Body(scan, gradients, host_address), {&Body::dh, &Body::dc},
+                     [&](const Body& cell, const Step& step) {
+                       apply_cell<T>(scan, cell, step);
+                       if (step.order == 0 && !gradients.needs_initial_h) return;
+                       const Product<T> product{step.rows(cell.dproduct), weight,
+                                                step.running(cell.dh), nullptr, gru};
+                       if (is_tiny) return multiply_row_by_gates<T, gate_count(Kind)>(product);
+                       step.multiply(product, [&](auto fetch) {
+                         fetch(cell.extra, step.next_row, false);
+                         fetch(cell.doutput, step.next_row, false);
+                         fetch(cell.gates, step.next_row, true);
+                         if (gru) fetch(cell.previous, step.next_row, false);
+                         if (gru) fetch(cell.dproduct, step.next_row, true);
+                       });
+                     });
   });
 }
 

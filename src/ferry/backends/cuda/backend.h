@@ -26,8 +26,8 @@ class CudaBackend final : public FusedBackend<Launcher> {
                    ", cuDNN ", cudnnGetVersion());
   }
 
-  Block allocate(std::size_t bytes) override { return context_.allocate(bytes); }
-  void release(Block block) noexcept override { context_.release(block); }
+  MemoryBlock allocate(std::size_t bytes) override { return context_.allocate(bytes); }
+  void release(MemoryBlock block) noexcept override { context_.release(block); }
   void upload(const void* from, const Array& to) override {
     context_.upload(from, device_address(to), to.bytes());
   }

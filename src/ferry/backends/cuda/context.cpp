@@ -76,7 +76,7 @@ Context::Context(int index) : index_(index) {
   }
 }
 
-Block Context::allocate(std::size_t bytes) {
+MemoryBlock Context::allocate(std::size_t bytes) {
   const Turn turn(*this);
   // The pool is not asked for more than the GPU has: it might take all that is free before it
   // refuses, and make other programs fail meanwhile.
@@ -95,7 +95,7 @@ Block Context::allocate(std::size_t bytes) {
   fail<OutOfMemory>("cuda:", index_, " is out of memory: cannot allocate ", bytes, " bytes");
 }
 
-void Context::release(Block block) noexcept {
+void Context::release(MemoryBlock block) noexcept {
   try {
     const Turn turn(*this);
     FERRY_CHECKED(cudaFreeAsync, block.address, stream_);

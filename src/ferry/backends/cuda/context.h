@@ -36,8 +36,8 @@ class Context {
   const cudaDeviceProp& gpu() const { return gpu_; }
   cudaStream_t stream() const { return stream_; }
 
-  Block allocate(std::size_t bytes);
-  void release(Block block) noexcept;
+  MemoryBlock allocate(std::size_t bytes);
+  void release(MemoryBlock block) noexcept;
   /// Does not wait for the GPU, unless megabytes of earlier uploads are still queued.
   void upload(const void* from, std::byte* to, std::size_t bytes);
   void download(const std::byte* from, void* to, std::size_t bytes);

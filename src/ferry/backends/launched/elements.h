@@ -114,11 +114,19 @@ struct PrefixSum {
   T* out;
   Index n, inner;
 
-  FERRY_PORTABLE void operator()(Index item) const {
-    Wide<T> total = 0;
-    for (Index j = 0, at = line_start(item, n, inner); j < n; ++j, at += inner) {
-      total += in[at];
-      out[at] = static_cast<T>(total);
+  FERRY_PORTABLE void operator()(Index item) const { side_by_side<1>(item); }
+
+  /// A CPU takes several items at once, since each is a chain of dependent sums.
+  template <int Count>
+  FERRY_PORTABLE void side_by_side(Index first) const {
+    Wide<T> totals[Count] = {};
+    Index starts[Count];
+    for (int i = 0; i < Count; ++i) starts[i] = line_start(first + i, n, inner);
+    for (Index j = 0; j < n; ++j) {
+      for (int i = 0; i < Count; ++i) {
+        totals[i] += in[starts[i] + j * inner];
+        out[starts[i] + j * inner] = static_cast<T>(totals[i]);
+      }
     }
   }
 };

@@ -38,8 +38,8 @@ class SimBackend final : public LaunchedBackend<Launcher> {
     return "a simulated device with its own memory, for tests; slow, and not a GPU";
   }
 
-  Block allocate(std::size_t bytes) override { return sim::allocate(bytes); }
-  void release(Block block) noexcept override { sim::release(block); }
+  MemoryBlock allocate(std::size_t bytes) override { return sim::allocate(bytes); }
+  void release(MemoryBlock block) noexcept override { sim::release(block); }
   void upload(const void* from, const Array& to) override {
     std::memcpy(resolve(to), from, to.bytes());
   }

@@ -36,7 +36,7 @@ std::byte* device_address(std::byte* memory) {
 
 }  // namespace
 
-Block allocate(std::size_t bytes) {
+MemoryBlock allocate(std::size_t bytes) {
   const std::scoped_lock lock(heap().mutex);
   auto* memory =
       bytes <= heap().limit - heap().in_use ? static_cast<std::byte*>(std::malloc(bytes)) : nullptr;
@@ -47,7 +47,7 @@ Block allocate(std::size_t bytes) {
   return {device_address(memory), bytes};
 }
 
-void release(Block block) noexcept {
+void release(MemoryBlock block) noexcept {
   const std::scoped_lock lock(heap().mutex);
   std::free(heap().allocations.extract(block.address).mapped().memory);
   heap().in_use -= block.capacity;

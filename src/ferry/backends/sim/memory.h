@@ -5,8 +5,8 @@
 namespace ferry::sim {
 
 /// The addresses that it gives out are not valid on the host, so using one there faults.
-Block allocate(std::size_t bytes);
-void release(Block block) noexcept;
+MemoryBlock allocate(std::size_t bytes);
+void release(MemoryBlock block) noexcept;
 
 /// The host memory behind an array. Throws unless every element lies in one live sim allocation.
 std::byte* resolve(const Array& array);
