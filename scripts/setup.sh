@@ -2,7 +2,8 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
-libraries=(libeigen3-dev nlohmann-json3-dev libcli11-dev libfmt-dev libutf8proc-dev doctest-dev)
+libraries=(libeigen3-dev nlohmann-json3-dev libcli11-dev libfmt-dev libutf8proc-dev
+  libsentencepiece-dev doctest-dev)
 
 # Installs those of the named Debian or Ubuntu packages that are missing.
 install_missing() {

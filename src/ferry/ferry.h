@@ -5,6 +5,7 @@
 #include <ferry/core/state.h>
 #include <ferry/core/to.h>
 #include <ferry/nn/attention.h>
+#include <ferry/nn/average.h>
 #include <ferry/nn/clip.h>
 #include <ferry/nn/device_check.h>
 #include <ferry/nn/layers.h>

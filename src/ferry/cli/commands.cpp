@@ -75,8 +75,11 @@ int run_job(const Job& job, RunOptions run) {
     tell(fmt::format("stopped and saved at step {}; add --resume to go on", result.steps));
     return 128 + stop_signal;
   }
-  tell(fmt::format("finished at step {}; the best model, with validation loss {:.4f}, is {}",
-                   result.steps, result.best_loss, (run.folder / RunFolder::model_file).string()));
+  tell(fmt::format("finished at step {}{}; the best model, with validation loss {:.4f}{}, is {}",
+                   result.steps, result.out_of_patience ? ", as validation no longer improves" : "",
+                   result.best_loss,
+                   result.best_bleu ? fmt::format(" and BLEU {:.2f}", *result.best_bleu) : "",
+                   (run.folder / RunFolder::model_file).string()));
   return 0;
 }
 
@@ -112,10 +115,11 @@ bool told_of_unknown_words(const Seq2Seq& model, const Translation& translation)
   };
   const auto& words = translation.source;
   if (2 * std::ranges::count_if(words, is_unknown) <= std::ssize(words)) return false;
-  tell(
-      fmt::format("line {}: the model lacks most of these words, such as '{}'; case and the "
-                  "spaces around punctuation must be as in its training data",
-                  translation.line, *std::ranges::find_if(words, is_unknown)));
+  tell(fmt::format(
+      "line {}: the model lacks most of these {}, such as '{}'{}", translation.line,
+      model.subwords ? "characters" : "words", *std::ranges::find_if(words, is_unknown),
+      model.subwords ? ""
+                     : "; case and the spaces around punctuation must be as in its training data"));
   return true;
 }
 
@@ -202,9 +206,10 @@ int eval(const Flags& flags) {
   Seq2Seq model = load_seq2seq(flags.model);
   const Pairs pairs = pairs_in(flags.data, flags.encoding).value();
   const Evaluation evaluation = evaluate(model.to(device), pairs);
+  const Pairs symbols = model.split(pairs);
   std::map<std::string, double> more{
-      {"source_unknown", unknown_share(pairs.source, model.source_vocabulary)},
-      {"target_unknown", unknown_share(pairs.target, model.target_vocabulary)}};
+      {"source_unknown", unknown_share(symbols.source, model.source_vocabulary)},
+      {"target_unknown", unknown_share(symbols.target, model.target_vocabulary)}};
   if (flags.bleu) {
     more["bleu"] = bleu(models::translate(model, pairs.source, flags.translate), pairs.target);
   }

@@ -42,6 +42,15 @@ CLI::Option* add_real(CLI::App& app, const std::string& name, auto& value, const
   return app.add_option(name, value, help)->type_name("X")->check(within(low, high, wanted));
 }
 
+void add_share(CLI::App& app, const std::string& name, auto& value, const std::string& help) {
+  add_real(app, name, value, help, 0, 1, "from 0 to 1");
+}
+
+void add_share_below_one(CLI::App& app, const std::string& name, auto& value,
+                         const std::string& help) {
+  add_real(app, name, value, help, 0, std::nextafter(1.0, 0), "at least 0 and below 1");
+}
+
 CLI::Option* add_path(CLI::App& app, const std::string& name, auto& value, const std::string& help,
                       const std::string& kind = "FILE") {
   const auto not_empty = [](const std::string& path) { return path.empty() ? "is empty" : ""; };
@@ -109,27 +118,49 @@ void add_pair_files(CLI::App& app, DataFiles& files, const std::string& prefix,
       ->excludes(source, target);
 }
 
-void add_training(CLI::App& app, Flags& flags) {
+const std::map<std::string, models::Criterion>& criterion_names() {
+  static const std::map<std::string, models::Criterion> names{{"loss", models::Criterion::loss},
+                                                              {"bleu", models::Criterion::bleu}};
+  return names;
+}
+
+CLI::Option* add_valid_fraction(CLI::App& app, Flags& flags) {
+  return add_real(app, "--valid-fraction", flags.recipe.valid_fraction,
+                  "Or the share of the data to hold out", std::numeric_limits<double>::min(),
+                  std::nextafter(1.0, 0), "above 0 and below 1");
+}
+
+template <class Preset>
+void add_training(CLI::App& app, Flags& flags, const std::vector<Preset>& presets) {
+  const auto names = presets | std::views::transform(&Preset::name);
   models::Recipe& recipe = flags.recipe;
   add_path(app, "--out", flags.run.folder, "Folder for the model, checkpoint and curves", "DIR")
       ->required();
   app.add_flag("--resume", flags.run.resume, "Go on with the run in --out, exactly");
   add_path(app, "--init", recipe.init, "Fine-tune this model", "MODEL");
-  app.add_option("--preset", recipe.preset, "Where unset flags come from")
+  app.add_option("--preset", recipe.preset,
+                 "Where unset flags come from (default: " + names[0] + ")")
       ->type_name("")
-      ->check(CLI::IsMember(models::preset_names()));
+      ->check(CLI::IsMember(std::vector(names.begin(), names.end())));
   add_choice(app, "--cell", recipe.cell, models::cell_names(), "Kind of recurrent layer");
   add_count(app, "--layers", recipe.layers, "Recurrent layers", 1, 1000);
   add_count(app, "--embed", recipe.embed, "Width of a symbol's vector");
   add_count(app, "--hidden", recipe.hidden, "Width of a layer");
-  add_real(app, "--dropout", recipe.dropout, "Share of values to drop", 0, std::nextafter(1.0, 0),
-           "at least 0 and below 1");
+  add_share_below_one(app, "--dropout", recipe.dropout, "Share of values to drop");
+  add_share_below_one(app, "--embed-dropout", recipe.embed_dropout, "The same for embeddings");
   add_count(app, "--batch", recipe.batch, "Sequences in a batch");
+  add_count(app, "--accumulate", recipe.accumulate, "Batches in an update");
   add_real(app, "--lr", recipe.lr, "Adam's learning rate");
+  add_count(app, "--warmup", recipe.warmup, "First updates, over which the rate rises", 0);
+  add_share(app, "--decay", recipe.decay, "Last share of the epochs, over which it falls to 0");
+  add_real(app, "--weight-decay", recipe.weight_decay, "AdamW's weight decay");
+  add_share_below_one(app, "--average", recipe.average,
+                      "Keep a moving average of the weights with this decay; 0 for none");
   add_real(app, "--clip", recipe.clip, "Limit on the gradient's norm; 0 for none");
-  add_count(app, "--epochs", recipe.epochs,
-            "Passes over the data; the rate falls in the last half");
+  add_count(app, "--epochs", recipe.epochs, "Passes over the data");
   add_count(app, "--steps", recipe.steps, "End after this many updates");
+  add_count(app, "--patience", recipe.patience,
+            "End this many validations after the best; 0 for never", 0);
   add_count(app, "--save-every", flags.run.save_every,
             "Steps between validating and saving (default: one epoch)");
 }
@@ -137,6 +168,10 @@ void add_training(CLI::App& app, Flags& flags) {
 void add_search(CLI::App& app, Flags& flags) {
   add_count(app, "--beam", flags.translate.search.beam, "Hypotheses to keep", 1,
             models::widest_beam)
+      ->capture_default_str();
+  add_real(app, "--length-penalty", flags.translate.search.length_penalty,
+           "Power of the length that divides a score; more gives longer results", 0,
+           models::most_length_penalty, text_of("from 0 to ", models::most_length_penalty))
       ->capture_default_str();
   add_count(app, "--batch", flags.translate.batch, "Sentences to translate at once")
       ->capture_default_str();
@@ -193,7 +228,10 @@ class Program {
     add_config(app);
     add_path(app, "--text", flags_.data.text, "Text to train on")->required();
     add_path(app, "--valid", flags_.valid.text, "Text to validate on (default: the last 5%)");
-    add_training(app, flags_);
+    add_valid_fraction(app, flags_)->excludes("--valid");
+    add_training(app, flags_, models::text_presets());
+    add_share_below_one(app, "--weight-dropout", flags_.recipe.weight_dropout,
+                        "Share of the recurrent weights to drop");
     add_count(app, "--seq-len", flags_.recipe.seq_len, "Characters that a gradient reaches back");
     add_common(app, flags_);
   }
@@ -203,14 +241,29 @@ class Program {
     add_config(app);
     add_pair_files(app, flags_.data, "--", "train on");
     add_pair_files(app, flags_.valid, "--valid-", "validate on (default: 5% of the above)");
-    add_training(app, flags_);
+    add_valid_fraction(app, flags_)->excludes("--valid-source", "--valid-pairs");
+    add_training(app, flags_, models::pair_presets());
+    add_choice(app, "--decoder", recipe.decoder, models::decoder_names(), "Kind of decoder");
     add_choice(app, "--attention", recipe.attention, models::attention_names(), "Kind of score");
     add_switch(app, "bidirectional", recipe.bidirectional, "Read the source both ways");
+    add_switch(app, "wide-encoder", recipe.wide_encoder, "Give each way all of --hidden");
     add_switch(app, "input-feeding", recipe.input_feeding, "Feed the decoder its last result");
-    add_count(app, "--min-count", recipe.min_count, "Rarer words are read as <unk>");
-    app.add_option("--subwords", "0 for whole words, the only kind so far")
-        ->type_name("N")
-        ->check(within(0, 0, "0, since ferry has no subwords yet"));
+    add_switch(app, "layer-norm", recipe.layer_norm,
+               "Normalize the encoder's and decoder's output");
+    add_choice(app, "--tie", recipe.tie, models::tie_names(), "What shares the target embedding");
+    add_share_below_one(app, "--context-dropout", recipe.context_dropout,
+                        "Share of the encoder's output to drop");
+    add_share_below_one(app, "--label-smoothing", recipe.label_smoothing,
+                        "Share of each target to spread over all symbols");
+    add_share(app, "--teacher-forcing", recipe.teacher_forcing,
+              "Share of batches in which the decoder reads the true words");
+    add_switch(app, "valid-bleu", recipe.valid_bleu, "Measure BLEU when validating");
+    add_count(app, "--valid-beam", recipe.valid_beam, "The beam for that", 1, models::widest_beam);
+    add_choice(app, "--keep-best", recipe.keep_best, criterion_names(),
+               "What makes a model the best");
+    add_count(app, "--subwords", recipe.subwords, "Pieces of words to learn; 0 for whole words", 0);
+    add_count(app, "--min-count", recipe.min_count,
+              "Rarer words are read as <unk>, and rarer subwords are split");
     add_count(app, "--max-tokens", recipe.max_tokens, "Tokens in a batch, padding included");
     add_common(app, flags_);
     app.callback([this] {

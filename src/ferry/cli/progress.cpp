@@ -62,7 +62,9 @@ void ProgressDisplay::operator()(const models::Progress& progress) {
     printed_at_ = now.seconds;
     text += fmt::format("epoch {:.2f}  {}", progress.epoch, state);
     if (now.valid_loss) {
-      text += fmt::format("  valid {:.4f}{}", *now.valid_loss, progress.best ? " (best)" : "");
+      text += fmt::format("  valid {:.4f}", *now.valid_loss);
+      if (now.valid_bleu) text += fmt::format("  BLEU {:.2f}", *now.valid_bleu);
+      if (progress.best) text += " (best)";
     }
     text += terminal_ ? "\n" : "  " + pace + '\n';
   }

@@ -78,7 +78,7 @@ class Search {
     source_steps_ = memory.values.size(1);
     Tensor scores = zeros({std::ssize(live_), 1}, like(memory.values));
     while (true) {
-      decoding = model_.step(model_.target_embedding(column(&Branch::word)), decoding, memory);
+      decoding = model_.step(column(&Branch::word), decoding, memory);
       if (options_.attention) steps_.back().weights = decoding.weights.to_vector<float>();
       const Ranking ranking(model_.output(decoding.features), scores,
                             copy_to(device, rows_at_cap()), std::ssize(live_), options_.beam);
@@ -173,7 +173,7 @@ class Search {
   }
 
   Hypothesis trace_back(const Branch& ending, double score, Index sentence) const {
-    Hypothesis result{{}, score / static_cast<double>(steps_.size()), {}};
+    Hypothesis result{{}, score / std::pow(steps_.size(), options_.length_penalty), {}};
     Index row = ending.parent;
     for (const Step& step : steps_ | std::views::reverse) {
       if (options_.attention) {
@@ -202,9 +202,13 @@ class Search {
 
 std::vector<std::vector<Hypothesis>> beam_search(const Seq2Seq& model, std::span<const Ids> sources,
                                                  const BeamOptions& options) {
-  check_not_training("translate", model.dropout);
+  check_not_training("translate", model);
   if (options.beam < 1 || options.beam > widest_beam) {
     fail("translate: the beam must be from 1 to ", widest_beam, ", not ", options.beam);
+  }
+  if (!(options.length_penalty >= 0 && options.length_penalty <= most_length_penalty)) {
+    fail("translate: the length penalty must be from 0 to ", most_length_penalty, ", not ",
+         options.length_penalty);
   }
   if (sources.empty()) return {};
   const NoGrad no_grad;

@@ -5,6 +5,7 @@
 namespace ferry::models {
 
 inline constexpr Index widest_beam = 10'000;
+inline constexpr double most_length_penalty = 10;
 
 struct BeamOptions {
   Index beam = 5;
@@ -12,11 +13,13 @@ struct BeamOptions {
   Index length_factor = 2;
   Index length_margin = 10;
   bool attention = false;  ///< whether to fill in Hypothesis::attention
+  /// A score is the log-probability over this power of the length. More favours longer results.
+  double length_penalty = 1;
 };
 
 struct Hypothesis {
   Ids words;
-  double score = 0;  ///< the mean log-probability of the words and the end mark
+  double score = 0;  ///< of the words and the end mark; by default, their mean log-probability
   /// For each word and the end mark, its weights on the source's words and end mark.
   std::vector<std::vector<float>> attention;
 };

@@ -59,6 +59,25 @@ Sentences Sentences::select(std::span<const Index> rows) const {
   return chosen;
 }
 
+Sentences Sentences::respelled(
+    const std::function<std::vector<std::string>(std::string_view)>& pieces_of) const {
+  Sentences result;
+  std::vector<Ids> spellings(words_.size());
+  for (Index row = 0; row < size(); ++row) {
+    for (const Id word : (*this)[row]) {
+      Ids& pieces = spellings[word];
+      if (pieces.empty()) {
+        for (const std::string& piece : pieces_of(words_[word])) {
+          pieces.push_back(result.words_.add(piece));
+        }
+      }
+      result.ids_.insert(result.ids_.end(), pieces.begin(), pieces.end());
+    }
+    result.starts_.push_back(std::ssize(result.ids_));
+  }
+  return result;
+}
+
 std::vector<Index> Sentences::counts() const {
   std::vector<Index> counts(words_.size());
   for (const Id id : ids_) ++counts[id];

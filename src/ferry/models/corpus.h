@@ -40,6 +40,9 @@ class Sentences {
   std::vector<std::string_view> spell(Index i) const;
 
   [[nodiscard]] Sentences select(std::span<const Index> rows) const;
+  /// With each word replaced by the words that `pieces_of` gives, which is asked once for each.
+  [[nodiscard]] Sentences respelled(
+      const std::function<std::vector<std::string>(std::string_view)>& pieces_of) const;
   /// How often each of `words()` occurs.
   std::vector<Index> counts() const;
   /// The words that occur at least `min_count` times, the commonest first.

@@ -25,7 +25,8 @@ DemoResult run_demo(std::uint64_t seed, Device device, const RunOptions& run) {
   Generator generator{seed, Index{1} << 32};
   Pairs training = reversed_digits(40'000, generator);
   DemoResult result{reversed_digits(1000, generator, training), {}, 0};
-  const Job job = prepare({.cell = Cell::lstm,
+  const Job job = prepare({.preset = "reference",
+                           .cell = Cell::lstm,
                            .embed = 32,
                            .hidden = 64,
                            .dropout = 0,

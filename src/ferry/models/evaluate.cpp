@@ -40,7 +40,7 @@ RecurrentState read_in_chunks(const CharRnn& model, std::span<const Id> ids,
 }
 
 Evaluation evaluate(const CharRnn& model, Text text) {
-  check_not_training("eval", model.dropout);
+  check_not_training("eval", model);
   if (text.size() < 2) fail(text.name, " has fewer than the 2 characters that it takes to score");
   text.renumber(model.vocabulary);
   const std::span<const Id> ids = text.ids;
@@ -56,10 +56,11 @@ Evaluation evaluate(const CharRnn& model, Text text) {
   return result;
 }
 
-Evaluation evaluate(const Seq2Seq& model, const Pairs& pairs) {
-  check_not_training("eval", model.dropout);
+Evaluation evaluate(const Seq2Seq& model, Pairs pairs) {
+  check_not_training("eval", model);
   if (pairs.size() == 0) fail("there are no sentence pairs in ", pairs.name);
   const NoGrad no_grad;
+  pairs = model.split(std::move(pairs));
   const PairEncoder encoder(pairs, model.source_vocabulary, model.target_vocabulary);
   Evaluation result{{}, std::vector<Surprise>(pairs.size())};
   for (const auto& rows : group_by_length(pairs, {.tokens = tokens_at_once})) {

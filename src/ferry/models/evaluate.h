@@ -27,8 +27,8 @@ struct Evaluation {
 
 /// Every character but the first, each predicted from all before it.
 Evaluation evaluate(const CharRnn& model, Text text);
-/// Every target word and end mark.
-Evaluation evaluate(const Seq2Seq& model, const Pairs& pairs);
+/// Every target word, or subword if the model has them, and end mark.
+Evaluation evaluate(const Seq2Seq& model, Pairs pairs);
 
 /// The state after a text of any length. `see(at, logits)` gets the logits [steps, vocabulary] of
 /// each chunk, with the chunk's position.

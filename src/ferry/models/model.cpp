@@ -1,6 +1,8 @@
 #include <ferry/models/model.h>
 #include <ferry/models/run_folder.h>
+#include <fmt/format.h>
 
+#include <charconv>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
@@ -17,12 +19,21 @@ constexpr std::string_view kind_of(const Seq2Seq*) { return "seq2seq"; }
 
 const auto& names_of(Cell) { return cell_names(); }
 const auto& names_of(nn::Score) { return attention_names(); }
+const auto& names_of(Decoder) { return decoder_names(); }
+const auto& names_of(Tie) { return tie_names(); }
+
+/// Every file has these keys of its config. The others are written only where they are needed.
+bool is_required(std::string_view key) {
+  constexpr std::array keys{"cell",    "layers",    "embed",         "hidden",
+                            "dropout", "attention", "bidirectional", "input_feeding"};
+  return std::ranges::count(keys, key) > 0;
+}
 
 template <class T>
 concept Setting = std::is_arithmetic_v<T> || std::is_enum_v<T>;
 
 template <class Config>
-Json to_json(const Config& config) {
+Json all_settings(const Config& config) {
   Json json;
   traverse(config, [&]<Setting T>(const T& value, const Path& path) -> void {
     if constexpr (std::is_enum_v<T>) {
@@ -33,6 +44,16 @@ Json to_json(const Config& config) {
       json[path.dotted()] = value;
     }
   });
+  return json;
+}
+
+template <class Config>
+Json to_json(const Config& config) {
+  Json json = all_settings(config);
+  const Json implied = all_settings(Config{});
+  for (const auto& [key, value] : implied.items()) {
+    if (!is_required(key) && json[key] == value) json.erase(key);
+  }
   return json;
 }
 
@@ -60,8 +81,12 @@ template <class Config>
 Config config_from(const Json& about) {
   const Json& json = member(about, "config");
   Config config;
+  traverse(config, [&](std::same_as<std::optional<double>> auto& value, const Path& path) -> void {
+    if (json.contains(path.dotted())) value.emplace();
+  });
   traverse(config, [&]<Setting T>(T& value, const Path& path) -> void {
     const std::string name = path.dotted();
+    if (!is_required(name) && !json.contains(name)) return;
     const Json& given = member(json, name.c_str());
     const auto setting = setting_from<T>(given);
     if (!setting) fail("its config cannot have ", name, " = ", given.dump());
@@ -80,6 +105,26 @@ Vocabulary vocabulary_from(const Json& about, const std::string& key,
     }
   }
   return Vocabulary(list.get<std::vector<std::string>>());
+}
+
+/// JSON cannot hold bytes, so each is two hexadecimal digits.
+std::string to_json(const Subwords& subwords) {
+  const std::string bytes = subwords.serialized();
+  return fmt::format("{:02x}",
+                     fmt::join(std::vector<std::uint8_t>(bytes.begin(), bytes.end()), ""));
+}
+
+Subwords subwords_from(const Json& about) {
+  if (!about.contains("subwords")) return {};
+  if (!about["subwords"].is_string()) fail("its subwords are not a string");
+  const auto& digits = about["subwords"].get_ref<const std::string&>();
+  std::string bytes;
+  for (const char* at = digits.c_str(); at != digits.c_str() + digits.size(); at += 2) {
+    std::uint8_t byte = 0;
+    if (std::from_chars(at, at + 2, byte, 16).ptr != at + 2) fail("its subwords are damaged");
+    bytes += static_cast<char>(byte);
+  }
+  return Subwords(bytes);
 }
 
 bool is_character(std::string_view text) { return !take_character(text).empty() && text.empty(); }
@@ -113,14 +158,22 @@ Shapes shapes_of(const CharRnn& model) {
 Shapes shapes_of(const Seq2Seq& model) {
   const Seq2SeqConfig& c = model.config;
   const Index size = model.target_vocabulary.size();
+  const Index query = c.attention == nn::Score::general ? c.context() : c.hidden;
   Shapes shapes{{"source_embedding.weight", {model.source_vocabulary.size(), c.embed}},
                 {"target_embedding.weight", {size, c.embed}},
-                {"attention.query.weight", {c.hidden, c.hidden}},
-                {"attention.key.weight", {c.hidden, c.hidden}},
+                {"attention.query.weight", {query, c.hidden}},
+                {"attention.key.weight", {c.hidden, c.context()}},
                 {"attention.score.weight", {1, c.hidden}},
-                {"attention.combine.weight", {c.hidden, 2 * c.hidden}},
-                {"output.weight", {size, c.hidden}},
-                {"output.bias", {size}}};
+                {"attention.combine.weight", {c.features(), c.context() + c.hidden}},
+                {"output.weight", {size, c.features()}},
+                {"output.bias", {size}},
+                {"conditional.word.weight", {c.features(), c.embed}},
+                {"conditional.word.bias", {c.features()}},
+                {"bridge.weight", {c.hidden, c.context()}},
+                {"bridge.bias", {c.hidden}}};
+  shapes["context_norm.weight"] = shapes["context_norm.bias"] = {c.context()};
+  shapes["output_norm.weight"] = shapes["output_norm.bias"] = {c.features()};
+  add_recurrent(shapes, "conditional.decoder", c, c.context(), c.hidden, 1);
   add_recurrent(shapes, "encoder", c, c.embed, c.encoder_hidden(), c.bidirectional ? 2 : 1);
   add_recurrent(shapes, "decoder", c, c.decoder_inputs(), c.hidden, 1);
   return shapes;
@@ -179,7 +232,8 @@ Model parse_model(Archive& archive) {
   if (about["model"] == "seq2seq") {
     return assemble<Seq2Seq>(archive, config_from<Seq2SeqConfig>(about),
                              vocabulary_from(about, "source_vocab", is_word, "word"),
-                             vocabulary_from(about, "target_vocab", is_word, "word"));
+                             vocabulary_from(about, "target_vocab", is_word, "word"),
+                             subwords_from(about));
   }
   fail("its kind of model, ", about["model"].dump(), ", is neither char-rnn nor seq2seq");
 }
@@ -191,6 +245,9 @@ NamedVocabularies vocabularies_of(const Seq2Seq& model) {
   return {{"source_vocab", &model.source_vocabulary}, {"target_vocab", &model.target_vocabulary}};
 }
 
+Subwords subwords_of(const CharRnn&) { return {}; }
+Subwords subwords_of(const Seq2Seq& model) { return model.subwords; }
+
 Json description(const auto& model) {
   return {{"format", file_format}, {"model", kind_of(&model)}, {"config", to_json(model.config)}};
 }
@@ -198,6 +255,7 @@ Json description(const auto& model) {
 Archive archive_of(const auto& model) {
   Json about = description(model);
   for (const auto& [key, vocabulary] : vocabularies_of(model)) about[key] = vocabulary->symbols();
+  if (const Subwords subwords = subwords_of(model)) about["subwords"] = to_json(subwords);
   try {
     return {state_dict(model), {{"ferry", about.dump()}}};
   } catch (const Json::type_error&) {
@@ -224,6 +282,18 @@ const std::map<std::string, Cell>& cell_names() {
 const std::map<std::string, nn::Score>& attention_names() {
   static const std::map<std::string, nn::Score> names{
       {"dot", nn::Score::dot}, {"general", nn::Score::general}, {"additive", nn::Score::additive}};
+  return names;
+}
+
+const std::map<std::string, Decoder>& decoder_names() {
+  static const std::map<std::string, Decoder> names{{"luong", Decoder::luong},
+                                                    {"conditional", Decoder::conditional}};
+  return names;
+}
+
+const std::map<std::string, Tie>& tie_names() {
+  static const std::map<std::string, Tie> names{
+      {"none", Tie::none}, {"output", Tie::output}, {"all", Tie::all}};
   return names;
 }
 
@@ -259,16 +329,11 @@ std::string describe(const Model& model) {
         for (const auto& [key, vocabulary] : vocabularies_of(net)) {
           about[key + "_size"] = vocabulary->size();
         }
+        if (const Subwords subwords = subwords_of(net)) about["subwords"] = subwords.size();
         about["parameters"] = net.parameter_count();
         return about.dump();
       },
       model);
-}
-
-void check_not_training(std::string_view op, const nn::Dropout& dropout) {
-  if (dropout.mode.training && dropout.p > 0) {
-    fail(op, ": the model is in training mode, with dropout; call eval() on it first");
-  }
 }
 
 }  // namespace ferry::models

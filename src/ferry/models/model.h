@@ -14,6 +14,8 @@ using Model = std::variant<CharRnn, Seq2Seq>;
 /// The names in model files and on the command line.
 const std::map<std::string, Cell>& cell_names();
 const std::map<std::string, nn::Score>& attention_names();
+const std::map<std::string, Decoder>& decoder_names();
+const std::map<std::string, Tie>& tie_names();
 
 /// Everything that inference needs.
 Archive to_archive(const CharRnn& model);
@@ -38,6 +40,12 @@ Seq2Seq load_seq2seq(const std::filesystem::path& path);
 std::string describe(const Model& model);
 
 /// Dropout would make a model's answers random, so inference refuses one that is still training.
-void check_not_training(std::string_view op, const nn::Dropout& dropout);
+void check_not_training(std::string_view op, const auto& model) {
+  traverse(model, [op](const std::same_as<nn::Dropout> auto& dropout, const Path&) -> void {
+    if (dropout.mode.training && dropout.p > 0) {
+      fail(op, ": the model is in training mode, with dropout; call eval() on it first");
+    }
+  });
+}
 
 }  // namespace ferry::models

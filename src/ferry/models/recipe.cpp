@@ -3,55 +3,52 @@
 namespace ferry::models {
 namespace {
 
-constexpr Index held_out_share = 20;  // one in this many
+constexpr double usual_valid_fraction = 0.05;
 constexpr Index most_held_out_pairs = 1000;
 
-struct Preset {
-  double lr, clip;
-  struct {
-    CharConfig config;
-    Index batch, seq_len, epochs;
-  } char_rnn;
-  struct {
-    Seq2SeqConfig config;
-    Index batch, min_count, epochs;
-  } seq2seq;
-};
-
-const std::map<std::string, Preset>& presets() {
-  static const std::map<std::string, Preset> all{
-      {"reference",
-       {.lr = 2e-3,
-        .clip = 5,
-        .char_rnn = {{Cell::lstm, 2, 64, 128, 0}, 50, 50, 20},
-        .seq2seq = {{Cell::lstm, 1, 256, 256, true, nn::Score::general, true, 0.3}, 64, 2, 10}}}};
-  return all;
+template <class Preset>
+const Preset& preset_of(const Recipe& recipe, const std::vector<Preset>& presets) {
+  if (recipe.preset.empty()) return presets.front();
+  const auto found = std::ranges::find(presets, recipe.preset, &Preset::name);
+  if (found == presets.end()) fail("train: this model has no preset '", recipe.preset, "'");
+  return *found;
 }
 
-const Preset& preset_of(const Recipe& recipe) {
-  const auto found = presets().find(recipe.preset);
-  if (found == presets().end()) fail("train: there is no preset '", recipe.preset, "'");
-  return found->second;
+template <class T, class Choice>
+void take(T& value, const std::optional<Choice>& choice) {
+  if (choice) value = *choice;
 }
 
-TrainOptions train_options(const Recipe& recipe, Index preset_epochs) {
-  const Preset& preset = preset_of(recipe);
-  return {.lr = recipe.lr.value_or(preset.lr),
-          .clip = recipe.clip.value_or(preset.clip),
-          .epochs = recipe.epochs.value_or(recipe.steps ? 0 : preset_epochs),
-          .steps = recipe.steps.value_or(0),
-          .seed = recipe.seed};
+TrainOptions with_choices(TrainOptions options, const Recipe& recipe) {
+  take(options.lr, recipe.lr);
+  take(options.clip, recipe.clip);
+  if (recipe.steps) options.epochs = 0;
+  take(options.epochs, recipe.epochs);
+  take(options.steps, recipe.steps);
+  options.seed = recipe.seed;
+  take(options.warmup, recipe.warmup);
+  take(options.decay, recipe.decay);
+  take(options.weight_decay, recipe.weight_decay);
+  take(options.accumulate, recipe.accumulate);
+  take(options.average, recipe.average);
+  take(options.keep_best, recipe.keep_best);
+  take(options.valid_bleu, recipe.valid_bleu);
+  take(options.valid_beam, recipe.valid_beam);
+  take(options.patience, recipe.patience);
+  return options;
+}
+
+[[noreturn]] void refuse_change(std::string_view flag, const Recipe& recipe) {
+  fail("--", flag, " differs from the model in ", recipe.init.string(),
+       ", and --init keeps a model's shape");
 }
 
 template <class Config>
 Config with_choices(Config config, const Recipe& recipe) {
   const auto choose = [&recipe]<class T>(std::string_view flag, T& value,
                                          const std::optional<T>& choice) {
-    if (choice && *choice != value && !recipe.init.empty()) {
-      fail("--", flag, " differs from the model in ", recipe.init.string(),
-           ", and --init keeps a model's shape");
-    }
-    value = choice.value_or(value);
+    if (choice && *choice != value && !recipe.init.empty()) refuse_change(flag, recipe);
+    take(value, choice);
   };
   choose("cell", config.cell, recipe.cell);
   choose("layers", config.layers, recipe.layers);
@@ -61,9 +58,30 @@ Config with_choices(Config config, const Recipe& recipe) {
     choose("attention", config.attention, recipe.attention);
     choose("bidirectional", config.bidirectional, recipe.bidirectional);
     choose("input-feeding", config.input_feeding, recipe.input_feeding);
+    choose("decoder", config.decoder, recipe.decoder);
+    choose("wide-encoder", config.wide_encoder, recipe.wide_encoder);
+    choose("layer-norm", config.layer_norm, recipe.layer_norm);
+    choose("tie", config.tie, recipe.tie);
+    take(config.context_dropout, recipe.context_dropout);
+  } else {
+    take(config.weight_dropout, recipe.weight_dropout);
   }
-  config.dropout = recipe.dropout.value_or(config.dropout);
+  take(config.dropout, recipe.dropout);
+  take(config.embed_dropout, recipe.embed_dropout);
   return config;
+}
+
+double valid_fraction(const Recipe& recipe) {
+  const double fraction = recipe.valid_fraction.value_or(usual_valid_fraction);
+  if (!(fraction > 0 && fraction < 1)) {
+    fail("train: the share to hold out must be between 0 and 1, not ", fraction);
+  }
+  return fraction;
+}
+
+/// By dividing, so that a tenth or a twentieth of a round number is exact.
+double share_of(Index count, double fraction) {
+  return static_cast<double>(count) / (1 / fraction);
 }
 
 /// `known`, and after it those of `symbols` that it lacks. They are named if a model is fine-tuned.
@@ -101,10 +119,10 @@ void inherit(Net& model, const Net& earlier) {
 }
 
 template <class Net, class... Vocabularies>
-Net build(const Recipe& recipe, const decltype(Net::config)& preset,
+Net build(const Recipe& recipe, const decltype(Net::config)& config,
           const std::optional<Net>& earlier, Vocabularies... vocabularies) {
   const ScopedStream weights({recipe.seed});
-  Net model(with_choices(earlier ? earlier->config : preset, recipe), std::move(vocabularies)...);
+  Net model(config, std::move(vocabularies)...);
   if (earlier) inherit(model, *earlier);
   model.to(recipe.device);
   return model;
@@ -122,20 +140,92 @@ Tensor log_frequencies(const Sentences& sentences, const Vocabulary& vocabulary)
   return log_softmax(log(tensor(counts)));
 }
 
-}  // namespace
-
-std::vector<std::string> preset_names() {
-  const auto names = presets() | std::views::keys;
-  return {names.begin(), names.end()};
+/// Leaves out the pairs with an empty side, and holds some out if there is no `validation`.
+void divide(const Recipe& recipe, Pairs& training, std::optional<Pairs>& validation,
+            std::vector<std::string>& notes) {
+  std::vector<Index> rows = positions(training.size());
+  const auto is_half = [&](Index row) {
+    return training.source[row].empty() != training.target[row].empty();
+  };
+  if (const auto half = std::ranges::find_if(rows, is_half); half != rows.end()) {
+    notes.push_back(text_of("left out ", std::ranges::count_if(rows, is_half),
+                            " pairs with an empty side, the first at line ", training.lines[*half],
+                            " of ", training.name));
+  }
+  std::erase_if(rows, [&](Index row) { return is_half(row) || training.source[row].empty(); });
+  if (const Index needed = validation ? 1 : 2; std::ssize(rows) < needed) {
+    fail("there are ", rows.size(), " sentence pairs in ", training.name,
+         ", but training needs at least ", needed);
+  }
+  if (!validation) {
+    std::ranges::shuffle(rows, Generator{~recipe.seed});
+    const auto share = static_cast<Index>(share_of(std::ssize(rows), valid_fraction(recipe)));
+    const Index held = std::clamp<Index>(
+        share, 1, recipe.valid_fraction ? std::ssize(rows) - 1 : most_held_out_pairs);
+    validation = training.select(std::span(rows).last(held));
+    rows.resize(rows.size() - held);
+  }
+  if (std::ssize(rows) < training.size()) training = training.select(rows);
 }
 
+Subwords subwords_for(const Recipe& recipe, const PairPreset& preset, const Pairs& training,
+                      const std::optional<Seq2Seq>& earlier) {
+  const Index count = recipe.subwords.value_or(preset.subwords);
+  if (!earlier) return count == 0 ? Subwords() : Subwords::learn(training, count);
+  if (recipe.subwords && (count == 0) != !earlier->subwords) refuse_change("subwords", recipe);
+  return earlier->subwords;
+}
+
+Seq2Seq model_for(const Recipe& recipe, const PairPreset& preset, const Pairs& training,
+                  std::vector<std::string>& notes) {
+  const auto earlier =
+      recipe.init.empty() ? std::nullopt : std::optional(load_seq2seq(recipe.init));
+  const Seq2SeqConfig config = with_choices(earlier ? earlier->config : preset.model, recipe);
+  const Subwords subwords = subwords_for(recipe, preset, training, earlier);
+  const Index min_count = std::max<Index>(1, recipe.min_count.value_or(preset.min_count));
+  const auto words = [&](Vocabulary known, const Sentences& side, std::string_view name) {
+    const std::string kind = text_of(name, subwords ? " subwords" : " words");
+    known = extended(std::move(known), subwords.symbols_for(side, min_count), recipe, kind, notes);
+    if (known.size() == mark_count) {
+      fail("none of the ", kind, " in ", training.name, " occurs ", min_count,
+           " times; lower --min-count, or use --subwords if words have no spaces between them");
+    }
+    return known;
+  };
+  Vocabulary source = earlier ? earlier->source_vocabulary : Vocabulary::marks();
+  Vocabulary target = earlier ? earlier->target_vocabulary : Vocabulary::marks();
+  source = words(std::move(source), training.source, "source");
+  target = words(config.tie == Tie::all ? source : target, training.target, "target");
+  if (config.tie == Tie::all) source = target;
+
+  Seq2Seq model = build(recipe, config, earlier, std::move(source), std::move(target), subwords);
+  if (!earlier) {
+    const Vocabulary& symbols = model.target_vocabulary;
+    model.output.bias.assign(log_frequencies(subwords.split(training.target, symbols), symbols));
+  }
+  return model;
+}
+
+/// A limit that is given alone replaces both of the preset's.
+BatchLimits batch_limits(const Recipe& recipe, const PairPreset& preset) {
+  BatchLimits limits = recipe.batch || recipe.max_tokens ? BatchLimits{} : preset.batch;
+  take(limits.sentences, recipe.batch);
+  if (limits.tokens == 0) limits.tokens = checked_count({limits.sentences, long_sentence});
+  take(limits.tokens, recipe.max_tokens);
+  return limits;
+}
+
+}  // namespace
+
 Job prepare(const Recipe& recipe, Text training, std::optional<Text> validation) {
-  const auto& preset = preset_of(recipe).char_rnn;
-  Job job{nullptr, train_options(recipe, preset.epochs), {}};
+  const TextPreset& preset = preset_of(recipe, text_presets());
+  Job job{nullptr, with_choices(preset.training, recipe), {}};
   if (training.size() == 0) fail(training.name, " is empty");
   if (!validation) {
-    validation = training.split_off(std::max<Index>(2, (training.size() - 1) / held_out_share + 1));
-    training.name = "the first 95% of " + training.name;
+    const double fraction = valid_fraction(recipe);
+    const auto held = static_cast<Index>(std::ceil(share_of(training.size(), fraction)));
+    validation = training.split_off(std::max<Index>(2, held));
+    training.name = text_of("the first ", 100 * (1 - fraction), "% of ", training.name);
   }
 
   std::vector<std::string> characters = training.characters.symbols();
@@ -143,9 +233,10 @@ Job prepare(const Recipe& recipe, Text training, std::optional<Text> validation)
   std::ranges::sort(characters);
   const auto earlier =
       recipe.init.empty() ? std::nullopt : std::optional(load_char_rnn(recipe.init));
-  CharRnn model = build(recipe, preset.config, earlier,
-                        extended(earlier ? earlier->vocabulary : Vocabulary(), characters, recipe,
-                                 "characters", job.notes));
+  CharRnn model =
+      build(recipe, with_choices(earlier ? earlier->config : preset.model, recipe), earlier,
+            extended(earlier ? earlier->vocabulary : Vocabulary(), characters, recipe, "characters",
+                     job.notes));
   job.notes.push_back(text_of("char-rnn on ", recipe.device, ": ", model.parameter_count(),
                               " parameters, ", model.vocabulary.size(), " symbols; ",
                               training.size(), " characters to train on, ", validation->size(),
@@ -157,57 +248,19 @@ Job prepare(const Recipe& recipe, Text training, std::optional<Text> validation)
 }
 
 Job prepare(const Recipe& recipe, Pairs training, std::optional<Pairs> validation) {
-  const auto& preset = preset_of(recipe).seq2seq;
-  Job job{nullptr, train_options(recipe, preset.epochs), {}};
-
-  std::vector<Index> rows = positions(training.size());
-  const auto is_half = [&](Index row) {
-    return training.source[row].empty() != training.target[row].empty();
-  };
-  if (const auto half = std::ranges::find_if(rows, is_half); half != rows.end()) {
-    job.notes.push_back(text_of("left out ", std::ranges::count_if(rows, is_half),
-                                " pairs with an empty side, the first at line ",
-                                training.lines[*half], " of ", training.name));
-  }
-  std::erase_if(rows, [&](Index row) { return is_half(row) || training.source[row].empty(); });
-  if (const Index needed = validation ? 1 : 2; std::ssize(rows) < needed) {
-    fail("there are ", rows.size(), " sentence pairs in ", training.name,
-         ", but training needs at least ", needed);
-  }
-  if (!validation) {
-    std::ranges::shuffle(rows, Generator{~recipe.seed});
-    const Index held = std::clamp<Index>(std::ssize(rows) / held_out_share, 1, most_held_out_pairs);
-    validation = training.select(std::span(rows).last(held));
-    rows.resize(rows.size() - held);
-  }
-  if (std::ssize(rows) < training.size()) training = training.select(rows);
-
-  const Index min_count = std::max<Index>(1, recipe.min_count.value_or(preset.min_count));
-  const auto earlier =
-      recipe.init.empty() ? std::nullopt : std::optional(load_seq2seq(recipe.init));
-  const auto words = [&](Vocabulary Seq2Seq::* known, const Sentences& side,
-                         std::string_view kind) {
-    Vocabulary vocabulary = extended(earlier ? *earlier.*known : Vocabulary::marks(),
-                                     side.frequent_words(min_count), recipe, kind, job.notes);
-    if (vocabulary.size() == mark_count) {
-      fail("none of the ", kind, " in ", training.name, " occurs ", min_count,
-           " times; lower --min-count, and see that words have spaces between them");
-    }
-    return vocabulary;
-  };
-  Vocabulary source_words = words(&Seq2Seq::source_vocabulary, training.source, "source words");
-  Vocabulary target_words = words(&Seq2Seq::target_vocabulary, training.target, "target words");
-  Seq2Seq model =
-      build(recipe, preset.config, earlier, std::move(source_words), std::move(target_words));
-  if (!earlier) model.output.bias.assign(log_frequencies(training.target, model.target_vocabulary));
+  const PairPreset& preset = preset_of(recipe, pair_presets());
+  Job job{nullptr, with_choices(preset.training, recipe), {}};
+  divide(recipe, training, validation, job.notes);
+  Seq2Seq model = model_for(recipe, preset, training, job.notes);
   job.notes.push_back(text_of("seq2seq on ", recipe.device, ": ", model.parameter_count(),
                               " parameters, ", model.source_vocabulary.size(), " source and ",
                               model.target_vocabulary.size(), " target symbols; ", training.size(),
                               " pairs to train on, ", validation->size(), " to validate"));
-  const Index batch = recipe.batch.value_or(recipe.max_tokens ? 0 : preset.batch);
-  const Index tokens = recipe.max_tokens.value_or(checked_count({batch, long_sentence}));
-  job.task =
-      make_task(std::move(model), std::move(training), std::move(*validation), {batch, tokens});
+  PairObjective objective = preset.objective;
+  take(objective.label_smoothing, recipe.label_smoothing);
+  take(objective.teacher_forcing, recipe.teacher_forcing);
+  job.task = make_task(std::move(model), std::move(training), std::move(*validation),
+                       batch_limits(recipe, preset), objective);
   return job;
 }
 

@@ -17,6 +17,8 @@ namespace fs = std::filesystem;
 using Json = nlohmann::ordered_json;
 
 constexpr const char* loss_key = "valid_loss";
+constexpr const char* bleu_key = "valid_bleu";
+constexpr const char* step_key = "step";
 constexpr std::array all_files{RunFolder::checkpoint_file, RunFolder::model_file,
                                RunFolder::metrics_file, RunFolder::plot_file};
 
@@ -28,6 +30,7 @@ std::string line_of(const Report& report) {
             {"seconds", std::round(report.seconds * 1e6) / 1e6},
             {"loss", report.loss}};
   if (report.valid_loss) json[loss_key] = *report.valid_loss;
+  if (report.valid_bleu) json[bleu_key] = *report.valid_bleu;
   return json.dump() + '\n';
 }
 
@@ -39,8 +42,12 @@ std::optional<Report> report_from(const std::string& line) {
     return json[key].is_number() ? std::optional(json[key].get<double>()) : std::nullopt;
   };
   if (!json["step"].is_number_integer() || !json["tokens"].is_number_integer()) return {};
-  return Report{json["step"], json["tokens"], number("seconds").value_or(0),
-                number("loss").value_or(NAN), number(loss_key)};
+  return Report{json["step"],
+                json["tokens"],
+                number("seconds").value_or(0),
+                number("loss").value_or(NAN),
+                number(loss_key),
+                number(bleu_key)};
 }
 
 }  // namespace
@@ -96,14 +103,19 @@ std::optional<Archive> RunFolder::checkpoint() const {
   return read_safetensors(path_ / checkpoint_file);
 }
 
-double RunFolder::best_loss() const {
-  if (!has(model_file)) return INFINITY;
+Validation RunFolder::best(Index step) const {
+  if (!has(model_file)) return {step};
   Archive model = read_safetensors(path_ / model_file);
-  const Json loss = Json::parse(model.metadata[loss_key], nullptr, false);
-  if (!loss.is_number()) {
+  const auto noted = [&model](const char* key) {
+    return Json::parse(model.metadata[key], nullptr, false);
+  };
+  if (!noted(loss_key).is_number()) {
     fail("cannot resume: ", model.origin, " was not written by this run; move it away");
   }
-  return loss;
+  Validation validation{step, noted(loss_key)};
+  if (noted(step_key).is_number_unsigned()) validation.step = noted(step_key);
+  if (noted(bleu_key).is_number()) validation.bleu = noted(bleu_key).get<double>();
+  return validation;
 }
 
 double RunFolder::rewind(Index step) {
@@ -130,8 +142,10 @@ void RunFolder::record(const Report& report) {
   }
 }
 
-void RunFolder::save_best(Archive model, double valid_loss) const {
-  model.metadata[loss_key] = Json(valid_loss).dump();
+void RunFolder::save_best(Archive model, const Validation& validation) const {
+  model.metadata[step_key] = Json(validation.step).dump();
+  model.metadata[loss_key] = Json(validation.loss).dump();
+  if (validation.bleu) model.metadata[bleu_key] = Json(*validation.bleu).dump();
   write_safetensors(path_ / model_file, model);
 }
 

@@ -3,6 +3,7 @@
 
 #include <ferry/core/safetensors.h>
 
+#include <limits>
 #include <optional>
 
 namespace ferry::models {
@@ -14,6 +15,14 @@ struct Report {
   double seconds;  ///< since the start of the run, without the time that it lay stopped
   double loss;     ///< on the batches since the report before; NaN if there was none
   std::optional<double> valid_loss;
+  std::optional<double> valid_bleu{};
+};
+
+/// How a model did on the validation data.
+struct Validation {
+  Index step = 0;
+  double loss = std::numeric_limits<double>::infinity();  ///< stays so until there is a model
+  std::optional<double> bleu{};
 };
 
 /// Holds a folder for one run, against other processes too.
@@ -30,13 +39,13 @@ class RunFolder {
   RunFolder(std::filesystem::path path, bool resume);
 
   std::optional<Archive> checkpoint() const;
-  /// The validation loss of the saved model; infinity if there is none.
-  double best_loss() const;
+  /// That of the saved model. If its file does not say at which step it was saved, then at `step`.
+  Validation best(Index step) const;
   /// Forgets the reports after `step`, which will be made again. Returns the seconds until then.
   double rewind(Index step);
 
   void record(const Report& report);
-  void save_best(Archive model, double valid_loss) const;
+  void save_best(Archive model, const Validation& validation) const;
   /// Draws the curves too.
   void save_checkpoint(const Archive& archive) const;
 

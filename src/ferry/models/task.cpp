@@ -94,15 +94,20 @@ class TextTask final : public Task {
 
 class PairTask final : public Task {
  public:
-  PairTask(Seq2Seq network, Pairs training, Pairs validation, BatchLimits limits)
+  PairTask(Seq2Seq network, Pairs training, Pairs validation, BatchLimits limits,
+           PairObjective objective)
       : Task(std::move(network)),
-        training_(std::move(training)),
+        training_(net().split(std::move(training))),
         validation_(std::move(validation)),
         limits_(limits),
+        objective_(objective),
         encoder_(training_, net().source_vocabulary, net().target_vocabulary),
         groups_(group_by_length(training_, limits)) {
     for (const Pairs* pairs : {&training_, &validation_}) {
       if (pairs->size() == 0) fail("there are no sentence pairs in ", pairs->name);
+    }
+    if (!(objective.teacher_forcing >= 0 && objective.teacher_forcing <= 1)) {
+      fail("train: teacher forcing must be from 0 to 1, not ", objective.teacher_forcing);
     }
   }
 
@@ -112,7 +117,16 @@ class PairTask final : public Task {
     if (epoch != grouped_epoch_) groups_ = group_by_length(training_, limits_, &order);
     grouped_epoch_ = epoch;
     const PairBatch pairs = encoder_.batch(groups_.at(batch));
-    return {cross_entropy(net()(pairs), pairs.targets), pairs.targets.count()};
+    const bool forced =
+        objective_.teacher_forcing == 1 || rand({}).item() < objective_.teacher_forcing;
+    return {cross_entropy(forced ? net()(pairs) : net().free_running(pairs), pairs.targets,
+                          {.label_smoothing = objective_.label_smoothing}),
+            pairs.targets.count()};
+  }
+
+  double validation_bleu(Index beam) const override {
+    return bleu(translate(net(), validation_.source, {.search = {.beam = beam}, .batch = 128}),
+                validation_.target);
   }
 
   double validation_loss() const override { return evaluate(net(), validation_).total.loss(); }
@@ -128,6 +142,7 @@ class PairTask final : public Task {
 
   Pairs training_, validation_;
   BatchLimits limits_;
+  PairObjective objective_;
   PairEncoder encoder_;
   Groups groups_;
   Index grouped_epoch_ = -1;
@@ -141,10 +156,10 @@ std::unique_ptr<Task> make_task(CharRnn model, Text training, Text validation, I
                                     batch, steps);
 }
 
-std::unique_ptr<Task> make_task(Seq2Seq model, Pairs training, Pairs validation,
-                                BatchLimits limits) {
+std::unique_ptr<Task> make_task(Seq2Seq model, Pairs training, Pairs validation, BatchLimits limits,
+                                PairObjective objective) {
   return std::make_unique<PairTask>(std::move(model), std::move(training), std::move(validation),
-                                    limits);
+                                    limits, objective);
 }
 
 }  // namespace ferry::models

@@ -22,24 +22,43 @@ Generator stream(std::uint64_t seed, Stream kind, Index number) {
   return {parent()};
 }
 
-Index steps_in_epochs(const Task& task, const TrainOptions& options) {
-  if (options.epochs < 0 || options.steps < 0) fail("train: epochs and steps cannot be negative");
-  return checked_count({options.epochs, task.steps_per_epoch()});
+const TrainOptions& checked(const TrainOptions& options) {
+  if (std::min({options.epochs, options.steps, options.warmup, options.patience}) < 0) {
+    fail("train: epochs, steps, warmup and patience cannot be negative");
+  }
+  if (options.accumulate < 1) fail("train: accumulate must be at least 1");
+  if (!(options.decay >= 0 && options.decay <= 1)) {
+    fail("train: decay must be from 0 to 1, not ", options.decay);
+  }
+  return options;
 }
 
 /// `steps` only cuts this short, so a run that is stopped and extended takes the same steps.
-nn::Schedule schedule(const Task& task, const TrainOptions& options) {
-  if (options.epochs == 0) return {};
-  const Index end = std::max(steps_in_epochs(task, options), options.steps);
-  return nn::linear_decay(end / 2, end);
+nn::Schedule schedule(const TrainOptions& options, Index steps_per_epoch) {
+  nn::Schedule rise = nn::warmup(options.warmup);
+  if (options.epochs == 0) return rise;
+  const Index end = std::max(checked_count({options.epochs, steps_per_epoch}), options.steps);
+  const auto falling =
+      static_cast<Index>(std::min(std::ceil(options.decay * static_cast<double>(end)), 0x1p62));
+  return [rise, fall = nn::linear_decay(end - falling, end)](Index step) {
+    return std::min(rise(step), fall(step));
+  };
 }
 
-std::string settings_of(const Task& task, std::uint64_t seed) {
+/// What a resumed run must repeat. Settings that are not in use are left out.
+std::string settings_of(const Task& task, const TrainOptions& options) {
   Json settings = task.settings();
   const Json about = Json::parse(describe(task.model));
   settings.update(about["config"]);
   settings["model"] = about["model"];
-  settings["seed"] = seed;
+  settings["seed"] = options.seed;
+  if (about.contains("subwords")) settings["subwords"] = about["subwords"];
+  if (options.accumulate != 1) settings["accumulate"] = options.accumulate;
+  if (options.average != 0) settings["average"] = options.average;
+  if (options.keep_best == Criterion::bleu) {
+    settings["keep-best"] = "bleu";
+    settings["valid-beam"] = options.valid_beam;
+  }
   return settings.dump();
 }
 
@@ -63,6 +82,14 @@ void check_same_run(const Archive& saved, const Archive& current) {
     fail("cannot resume: ", saved.origin, " was trained with ", name, " ", shown(before[name]),
          ", not ", shown(value));
   }
+  for (const auto& [name, value] : before.items()) {
+    if (now.contains(name)) continue;
+    fail("cannot resume: ", saved.origin, " was trained with ", name, " ", shown(value));
+  }
+  for (const auto& [name, value] : now.items()) {
+    if (before.contains(name)) continue;
+    fail("cannot resume: ", saved.origin, " was trained without ", name, " ", shown(value));
+  }
   if (before != now) {
     fail("cannot resume: the training or validation data has changed since ", saved.origin,
          " was written; to go on with new data, use --init and another --out");
@@ -81,7 +108,10 @@ void check_same_run(const Archive& saved, const Archive& current) {
 class Run {
  public:
   Run(Task& task, const TrainOptions& options, const RunOptions& run)
-      : trainer_(task, options), options_(run) {
+      : trainer_(task, options),
+        training_(options),
+        options_(run),
+        period_(run.save_every > 0 ? run.save_every : trainer_.steps_per_epoch()) {
     if (options.epochs == 0 && options.steps == 0) fail("train: give a number of epochs or steps");
     if (run.save_every < 0) fail("train: save_every cannot be negative");
     if (!run.folder.empty()) open_folder();
@@ -89,8 +119,6 @@ class Run {
   }
 
   RunResult go() {
-    const Index period =
-        options_.save_every > 0 ? options_.save_every : trainer_.task().steps_per_epoch();
     show(report());
     while (!finished()) {
       if (const auto [loss, tokens] = trainer_.step(); loss.defined()) {
@@ -98,7 +126,8 @@ class Run {
         tokens_ += tokens;
       }
       const bool stopping = options_.should_stop && options_.should_stop();
-      if (trainer_.steps() % period == 0 || finished() || (stopping && !std::isfinite(best_))) {
+      if (trainer_.steps() % period_ == 0 || finished() ||
+          (stopping && !std::isfinite(best_.loss))) {
         validate_and_save();
       } else if (stopping) {
         record(report());
@@ -110,12 +139,19 @@ class Run {
       }
       if (stopping) break;
     }
-    std::visit([](auto& model) { model.eval(); }, trainer_.task().model);
-    return {finished(), trainer_.steps(), best_};
+    const RunResult result{finished(), trainer_.steps(), best_.loss, best_.bleu,
+                           finished() && trainer_.steps() < trainer_.last_step()};
+    std::move(trainer_).finish();
+    return result;
   }
 
  private:
-  bool finished() const { return trainer_.steps() >= trainer_.last_step(); }
+  /// Patience is counted from the best model's step, so it has no state of its own to resume.
+  bool finished() const {
+    return trainer_.steps() >= trainer_.last_step() ||
+           (training_.patience > 0 &&
+            (trainer_.steps() - best_.step) / period_ >= training_.patience);
+  }
 
   double seconds() const {
     return earlier_seconds_ + std::chrono::duration<double>(Clock::now() - started_).count();
@@ -130,7 +166,7 @@ class Run {
       return;
     }
     trainer_.restore(*checkpoint);
-    best_ = folder_->best_loss();
+    best_ = folder_->best(trainer_.steps());
     earlier_seconds_ = folder_->rewind(trainer_.steps());
   }
 
@@ -142,7 +178,7 @@ class Run {
   void show(const Report& report, bool best = false) {
     shown_at_ = report.seconds;
     if (!options_.on_progress) return;
-    const auto per_epoch = static_cast<double>(trainer_.task().steps_per_epoch());
+    const auto per_epoch = static_cast<double>(trainer_.steps_per_epoch());
     options_.on_progress(
         {report, trainer_.last_step(), static_cast<double>(report.step) / per_epoch, best});
   }
@@ -155,18 +191,39 @@ class Run {
     if (report.valid_loss || seconds() - shown_at_ >= seconds_per_progress) show(report, best);
   }
 
+  Validation validate() const {
+    const Task& task = trainer_.task();
+    Validation result{trainer_.steps(), task.validation_loss()};
+    if (!std::isfinite(result.loss)) {
+      fail("training has diverged: the validation loss at step ", result.step,
+           " is not finite. The saved files are from before that; try a lower --lr");
+    }
+    if (training_.valid_bleu || training_.keep_best == Criterion::bleu) {
+      result.bleu = task.validation_bleu(training_.valid_beam);
+    }
+    return result;
+  }
+
+  /// The loss also decides between equal BLEU scores, such as a young model's zeros.
+  bool is_best(const Validation& result) const {
+    if (training_.keep_best == Criterion::bleu && result.bleu != best_.bleu) {
+      return result.bleu > best_.bleu;
+    }
+    return result.loss < best_.loss;
+  }
+
   /// The checkpoint comes last, so after a crash all of this is done again.
   void validate_and_save() {
     Report now = report();
-    now.valid_loss = trainer_.validation_loss();
-    if (!std::isfinite(*now.valid_loss)) {
-      fail("training has diverged: the validation loss at step ", now.step,
-           " is not finite. The saved files are from before that; try a lower --lr");
-    }
-    const bool best = *now.valid_loss < best_;
-    if (best) best_ = *now.valid_loss;
-    if (best && folder_) folder_->save_best(to_archive(trainer_.task().model), best_);
-    record(now, best);
+    trainer_.with_result([&] {
+      const Validation result = validate();
+      now.valid_loss = result.loss;
+      now.valid_bleu = result.bleu;
+      if (!is_best(result)) return;
+      best_ = result;
+      if (folder_) folder_->save_best(to_archive(trainer_.task().model), best_);
+    });
+    record(now, best_.step == now.step);
     save_checkpoint();
   }
 
@@ -175,9 +232,11 @@ class Run {
   }
 
   Trainer trainer_;
+  const TrainOptions& training_;
   const RunOptions& options_;
+  Index period_;  // of validating and saving
   std::optional<RunFolder> folder_;
-  double best_ = INFINITY;
+  Validation best_;
 
   // Since the last report. The sum stays on the device until someone looks.
   Tensor nats_;
@@ -201,27 +260,59 @@ struct SavedProgress {
 Trainer::Trainer(Task& task, const TrainOptions& options)
     : task_(task),
       seed_(options.seed),
-      last_step_(options.steps > 0 ? options.steps : steps_in_epochs(task, options)),
-      settings_(settings_of(task, options.seed)),
-      adam_(task.model,
-            {.lr = options.lr, .clip_norm = options.clip, .schedule = schedule(task, options)}) {
-  set_training(true);
+      accumulate_(checked(options).accumulate),
+      steps_per_epoch_((task.steps_per_epoch() - 1) / accumulate_ + 1),
+      last_step_(options.steps > 0 ? options.steps
+                                   : checked_count({options.epochs, steps_per_epoch_})),
+      settings_(settings_of(task, options)),
+      adam_(task.model, {.lr = options.lr,
+                         .weight_decay = options.weight_decay,
+                         .clip_norm = options.clip,
+                         .schedule = schedule(options, steps_per_epoch_)}) {
+  if (options.average != 0) average_.emplace(task.model, options.average);
+  std::visit([](auto& model) { model.train(); }, task_.model);
 }
 
-void Trainer::set_training(bool training) {
+void Trainer::switch_to(bool training) {
   std::visit([training](auto& model) { model.train(training); }, task_.model);
+  if (average_) average_->swap();
+}
+
+/// Runs the batches of the next update, which never reach beyond their epoch.
+Task::Loss Trainer::add_gradients() {
+  const ScopedStream dropout(stream(seed_, Stream::dropout, steps()));
+  const Index epoch = steps() / steps_per_epoch_;
+  const Index first = steps() % steps_per_epoch_ * accumulate_;
+  const Index count = std::min(accumulate_, task_.steps_per_epoch() - first);
+  const Generator order = stream(seed_, Stream::order, epoch);
+  if (count == 1) {
+    const auto [loss, tokens] = task_.loss(epoch, first, order);
+    loss.backward();
+    return {loss.detach(), tokens};
+  }
+
+  Tensor nats;
+  Index all_tokens = 0;
+  for (Index batch = first; batch < first + count; ++batch) {
+    const auto [loss, tokens] = task_.loss(epoch, batch, order);
+    const Tensor sum = loss * tokens;
+    sum.backward();
+    nats = nats.defined() ? nats + sum.detach() : sum.detach();
+    all_tokens += tokens;
+  }
+  for (const Tensor& parameter : nn::parameters(task_.model)) {
+    if (parameter.grad().defined()) parameter.set_grad(parameter.grad() / all_tokens);
+  }
+  return {nats / all_tokens, all_tokens};
 }
 
 Task::Loss Trainer::step() {
-  const ScopedStream dropout(stream(seed_, Stream::dropout, steps()));
-  const Index epoch = steps() / task_.steps_per_epoch();
-  const Index batch = steps() % task_.steps_per_epoch();
-  const auto [loss, tokens] = task_.loss(epoch, batch, stream(seed_, Stream::order, epoch));
-  loss.backward();
+  const auto [loss, tokens] = add_gradients();
   tokens_.value += tokens;
   if (adam_.step().applied) {
+    if (average_) average_->update();
     skipped_in_a_row_.value = 0;
-    return {loss.detach(), tokens};
+    return {loss, tokens};
   }
   task_.carried = {};  // it may be what is infinite
   if (++skipped_in_a_row_.value >= most_skipped) {
@@ -232,12 +323,24 @@ Task::Loss Trainer::step() {
   return {{}, tokens};
 }
 
+void Trainer::with_result(const std::function<void()>& use) {
+  switch_to(false);
+  try {
+    use();
+  } catch (...) {
+    switch_to(true);
+    throw;
+  }
+  switch_to(true);
+}
+
 double Trainer::validation_loss() {
-  set_training(false);
-  const double loss = task_.validation_loss();
-  set_training(true);
+  double loss = 0;
+  with_result([&] { loss = task_.validation_loss(); });
   return loss;
 }
+
+void Trainer::finish() && { switch_to(false); }
 
 Archive Trainer::checkpoint() const {
   Archive archive = to_archive(task_.model);
@@ -249,6 +352,7 @@ Archive Trainer::checkpoint() const {
   }
   std::ranges::move(state_dict(SavedProgress{tokens_, skipped_in_a_row_, task_.carried}),
                     std::back_inserter(archive.tensors));
+  std::ranges::move(state_dict(average_), std::back_inserter(archive.tensors));
   return archive;
 }
 
@@ -264,6 +368,7 @@ void Trainer::restore(const Archive& saved) {
   SavedProgress progress;
   load(saved, progress, {.strict = false});
   load(saved, adam_, {.strict = false});
+  load(saved, average_, {.strict = false});
   if (steps() < 0) fail("cannot resume: ", saved.origin, " is at step ", steps());
   tokens_ = progress.tokens;
   skipped_in_a_row_ = progress.skipped_in_a_row;

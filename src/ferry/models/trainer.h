@@ -6,16 +6,29 @@
 
 namespace ferry::models {
 
+enum class Criterion : std::uint8_t { loss, bleu };
+
 struct TrainOptions {
   double lr = 2e-3;
-  double clip = 5;  ///< the limit on the gradient's norm; 0 for none
-  /// The rate falls linearly to 0 over the second half of the epochs. With 0, it stays constant.
-  Index epochs = 0;
-  Index steps = 0;  ///< if not 0, the run ends after this many updates, whatever `epochs` says
+  double clip = 5;   ///< the limit on the gradient's norm; 0 for none
+  Index epochs = 0;  ///< with 0, the rate does not fall
+  Index steps = 0;   ///< if not 0, the run ends after this many updates, whatever `epochs` says
   std::uint64_t seed = 1;
+
+  Index warmup = 0;         ///< the first updates, over which the rate rises from 0
+  double decay = 0.5;       ///< the last share of the epochs, over which it falls linearly to 0
+  double weight_decay = 0;  ///< AdamW's
+  Index accumulate = 1;     ///< batches in an update; each of their tokens counts the same
+  /// If not 0, the decay of a moving average of the weights, which is what is validated and kept.
+  double average = 0;
+
+  Criterion keep_best = Criterion::loss;
+  bool valid_bleu = false;  ///< whether to measure BLEU even if the best is kept by loss
+  Index valid_beam = 5;
+  Index patience = 0;  ///< if not 0, the run ends this many validations after its best
 };
 
-/// Adam on a task, one update at a time. The seed and the number of a step decide its batch, its
+/// AdamW on a task, one update at a time. The seed and the number of a step decide its batch, its
 /// dropout and its rate.
 class Trainer {
  public:
@@ -25,10 +38,16 @@ class Trainer {
   /// Trains on the next batch, and returns its loss without waiting for it. An update whose
   /// gradient is not finite is skipped and has no loss; after several in a row this throws.
   Task::Loss step();
+  /// Calls `use` while the task's model is as it would be kept: in evaluation mode, and with the
+  /// averaged weights if there are any.
+  void with_result(const std::function<void()>& use);
   double validation_loss();
+  /// Leaves the model that way for good.
+  void finish() &&;
 
   Task& task() const { return task_; }
   Index steps() const { return adam_.steps(); }
+  Index steps_per_epoch() const { return steps_per_epoch_; }
   Index last_step() const { return last_step_; }
   Index tokens() const { return tokens_.value; }
 
@@ -38,13 +57,15 @@ class Trainer {
   void restore(const Archive& saved);
 
  private:
-  void set_training(bool training);
+  void switch_to(bool training);
+  Task::Loss add_gradients();
 
   Task& task_;
   std::uint64_t seed_;
-  Index last_step_;
+  Index accumulate_, steps_per_epoch_, last_step_;
   std::string settings_;
-  nn::Adam adam_;
+  nn::AdamW adam_;
+  std::optional<nn::WeightAverage> average_;
   Counter tokens_, skipped_in_a_row_;
 };
 
@@ -52,7 +73,7 @@ struct Progress {
   Report report;  ///< its loss is the mean since the last one in the folder
   Index last_step;
   double epoch;  ///< how many are done
-  bool best;     ///< whether the validation loss is the lowest so far
+  bool best;     ///< whether this validation is the best so far
 };
 
 struct RunOptions {
@@ -68,10 +89,13 @@ struct RunOptions {
 struct RunResult {
   bool finished;
   Index steps;
-  double best_loss;  ///< on the validation data
+  double best_loss;  ///< of the best model, on the validation data
+  std::optional<double> best_bleu;
+  bool out_of_patience;  ///< whether that is why it finished
 };
 
-/// Trains to the last step. The task's model is left with the latest weights, in evaluation mode.
+/// Trains to the last step, or until patience runs out. The task's model is left with the latest
+/// weights, or their average, in evaluation mode.
 RunResult train(Task& task, const TrainOptions& options, const RunOptions& run = {});
 
 }  // namespace ferry::models

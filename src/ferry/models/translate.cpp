@@ -7,11 +7,17 @@ constexpr Index batches_to_sort = 64;
 /// This bounds the memory of a search with a very wide beam.
 constexpr Index most_rows = 4096;
 
-/// Gives the words of the next line. Unless it is told to wait, it may give none for now.
+/// Gives the symbols of the next line. Unless it is told to wait, it may give none for now.
 using Lines = std::function<std::optional<std::vector<std::string>>(bool wait)>;
 
-std::vector<std::string> owned(const std::vector<std::string_view>& words) {
-  return {words.begin(), words.end()};
+std::vector<std::string> symbols_of(const Seq2Seq& model,
+                                    const std::vector<std::string_view>& words) {
+  std::vector<std::string> symbols;
+  for (const std::string_view word : words) {
+    std::ranges::move(model.subwords.split(word, model.source_vocabulary),
+                      std::back_inserter(symbols));
+  }
+  return symbols;
 }
 
 void search(const Seq2Seq& model, std::vector<Translation>& lines, std::span<const Index> group,
@@ -63,9 +69,9 @@ void translate_lines(const Seq2Seq& model, const Lines& next, const TranslateOpt
 
 void translate(const Seq2Seq& model, LineReader& input, const TranslateOptions& options,
                const TranslationSink& sink) {
-  const auto next = [&input](bool wait) {
+  const auto next = [&](bool wait) {
     const auto line = wait || input.ready() ? input.next() : std::nullopt;
-    return line ? std::optional(owned(split_words(*line))) : std::nullopt;
+    return line ? std::optional(symbols_of(model, split_words(*line))) : std::nullopt;
   };
   translate_lines(model, next, options, sink);
 }
@@ -74,7 +80,8 @@ std::vector<std::string> translate(const Seq2Seq& model, const Sentences& senten
                                    const TranslateOptions& options) {
   Index given = 0;
   const auto next = [&](bool) {
-    return given < sentences.size() ? std::optional(owned(sentences.spell(given++))) : std::nullopt;
+    return given < sentences.size() ? std::optional(symbols_of(model, sentences.spell(given++)))
+                                    : std::nullopt;
   };
   std::vector<std::string> best;
   translate_lines(model, next, options, [&](const Translation& translation) {
@@ -84,11 +91,7 @@ std::vector<std::string> translate(const Seq2Seq& model, const Sentences& senten
 }
 
 std::string spell(const Seq2Seq& model, const Hypothesis& hypothesis) {
-  std::string text;
-  for (const Id word : hypothesis.words) {
-    text.append(text.empty() ? "" : " ").append(model.target_vocabulary[word]);
-  }
-  return text;
+  return model.subwords.join(hypothesis.words, model.target_vocabulary);
 }
 
 }  // namespace ferry::models

@@ -11,8 +11,8 @@ struct TranslateOptions {
 };
 
 struct Translation {
-  Index line;  ///< from 1
-  std::vector<std::string> source;
+  Index line;                          ///< from 1
+  std::vector<std::string> source;     ///< its words, or subwords if the model has them
   std::vector<Hypothesis> hypotheses;  ///< best first; a blank line has a single, empty one
 };
 
@@ -27,7 +27,7 @@ void translate(const Seq2Seq& model, LineReader& input, const TranslateOptions& 
 std::vector<std::string> translate(const Seq2Seq& model, const Sentences& sentences,
                                    const TranslateOptions& options = {});
 
-/// The words, with a space between them.
+/// The words, with a space between them. Subwords are joined.
 std::string spell(const Seq2Seq& model, const Hypothesis& hypothesis);
 
 }  // namespace ferry::models

@@ -1,6 +1,7 @@
 #include <ferry/nn/attention.h>
 #include <ferry/nn/init.h>
 #include <ferry/ops/check.h>
+#include <ferry/ops/create.h>
 #include <ferry/ops/index.h>
 #include <ferry/ops/matmul.h>
 #include <ferry/ops/sequence.h>
@@ -11,6 +12,12 @@ namespace ferry::nn {
 namespace {
 
 constexpr LinearOptions no_bias{.bias = false};
+
+Index joined_width(Index hidden, Index values) {
+  checked_count({2, std::max(hidden, values)});
+  return positive("Attention", "hidden", hidden) +
+         positive("Attention", "the values' width", values);
+}
 
 void check_sequence(std::string_view layer, std::string_view name, const Tensor& x, Index width) {
   if (x.rank() != 3 || x.size(2) != width) {
@@ -74,13 +81,26 @@ Attended attend(const MultiHeadAttention& layer, const Tensor& queries, const Te
 
 }  // namespace
 
-Attention::Attention(Score score_kind, Index hidden)
-    : combine(checked_count({2, positive("Attention", "hidden", hidden)}), hidden, no_bias) {
-  if (score_kind != Score::dot) query.emplace(hidden, hidden, no_bias);
+Attention::Attention(Score score_kind, Index hidden, const AttentionOptions& options)
+    : combine(joined_width(hidden, options.values.value_or(hidden)),
+              options.outputs.value_or(hidden), no_bias) {
+  const Index values = options.values.value_or(hidden);
+  if (score_kind == Score::dot && values != hidden) {
+    fail("Attention: dot scores need queries and values of one width, not ", hidden, " and ",
+         values);
+  }
+  if (score_kind == Score::general) query.emplace(hidden, values, no_bias);
   if (score_kind == Score::additive) {
-    key.emplace(hidden, hidden, no_bias);
+    query.emplace(hidden, hidden, no_bias);
+    key.emplace(values, hidden, no_bias);
     score.emplace(hidden, 1, no_bias);
   }
+}
+
+Tensor Attention::Memory::mean() const {
+  // A query of zeros weighs all that is not hidden alike.
+  const Tensor indifferent = zeros(values.shape().with(1, 1), like(values));
+  return squeeze(dot_attention(indifferent, values.detach(), values, padding).output, 1);
 }
 
 Attention::Memory Attention::Memory::select(const Tensor& rows) const {
@@ -89,7 +109,7 @@ Attention::Memory Attention::Memory::select(const Tensor& rows) const {
 }
 
 Attention::Memory Attention::remember(const Tensor& values, const Tensor& padding) const {
-  check_sequence("Attention", "the values", values, combine.weight.size(0));
+  check_sequence("Attention", "the values", values, value_width());
   Memory memory{
       contiguous(transpose(copy_to(device(), values), 0, 1)), {}, copy_to(device(), padding)};
   if (padding.defined()) check_padding("Attention", padding, values.size(1), values.size(0));
@@ -98,7 +118,7 @@ Attention::Memory Attention::remember(const Tensor& values, const Tensor& paddin
 }
 
 Attention::Memory Attention::remember(const Tensor& values, const Lengths& lengths) const {
-  check_sequence("Attention", "the values", values, combine.weight.size(0));
+  check_sequence("Attention", "the values", values, value_width());
   const Index steps = values.size(0);
   lengths.check("Attention", steps, values.size(1));
   const bool padded = std::ranges::count(lengths, steps) != lengths.size();
@@ -106,8 +126,17 @@ Attention::Memory Attention::remember(const Tensor& values, const Lengths& lengt
 }
 
 Attended Attention::forward(const Tensor& queries, const Memory& memory) const {
+  const auto [context, weights] = look(queries, memory);
+  return {tanh(combine(cat({context, queries}, -1))), weights};
+}
+
+Attended Attention::look(const Tensor& queries, const Memory& memory) const {
+  if (const Device here = combine.weight.device();
+      queries.device() != here || memory.values.device() != here) {
+    return look(copy_to(here, queries), copy_to(here, memory));
+  }
   const Index batch = memory.values.size(0);
-  const Index hidden = memory.values.size(2);
+  const Index hidden = query_width();
   const bool one_step = queries.rank() == 2;
   if ((!one_step && queries.rank() != 3) || queries.size(-2) != batch ||
       queries.size(-1) != hidden) {
@@ -125,7 +154,7 @@ Attended Attention::forward(const Tensor& queries, const Memory& memory) const {
   const auto [context, weights] =
       score ? additive_attention(*score, q, memory)
             : dot_attention(q, memory.values, memory.values, memory.padding);
-  return {tanh(combine(cat({as_queries(context), queries}, -1))), as_queries(weights)};
+  return {as_queries(context), as_queries(weights)};
 }
 
 MultiHeadAttention::MultiHeadAttention(Index width, Index head_count,

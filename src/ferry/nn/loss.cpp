@@ -21,7 +21,12 @@ Tensor combined(const Tensor& losses, Reduce reduce) {
   return reduce == Reduce::mean && losses.count() > 0 ? mean(losses) : sum(losses);
 }
 
-/// `target_loss(ids)` is each row's loss for one class, and `all_losses()` that for every class.
+Tensor smoothed(const Tensor& target_losses, const Tensor& all_losses, double smoothing) {
+  return (1 - smoothing) * target_losses + smoothing * mean(all_losses, -1);
+}
+
+/// `target_loss(ids, smoothing)` is each row's loss without class weights, and `all_losses()` the
+/// loss for every class.
 Tensor class_loss(std::string_view op, const Tensor& scores, const Tensor& given_targets,
                   const ClassLossOptions& options, const auto& target_loss,
                   const auto& all_losses) {
@@ -38,18 +43,14 @@ Tensor class_loss(std::string_view op, const Tensor& scores, const Tensor& given
   const Tensor ids =
       copy_to(scores.device(), checked_ids(op, given_targets, classes, options.ignore));
 
-  Tensor losses = target_loss(ids);
-  Tensor class_weights;
+  Tensor losses = target_loss(ids, options.weight.defined() ? 0 : smoothing);
   Tensor shares;  // what each target counts for in the mean; undefined for all ones
   if (options.weight.defined()) {
     check_shape(op, "the class weights", options.weight, {classes});
-    class_weights = matched(options.weight, scores);
+    const Tensor class_weights = matched(options.weight, scores);
     shares = reshape(index_select(class_weights, 0, flatten(ids)), ids.shape());
     losses *= shares;
-  }
-  if (smoothing > 0) {
-    const Tensor spread = class_weights.defined() ? all_losses() * class_weights : all_losses();
-    losses = (1 - smoothing) * losses + smoothing * mean(spread, -1);
+    if (smoothing > 0) losses = smoothed(losses, all_losses() * class_weights, smoothing);
   }
   if (options.ignore) {
     const Tensor counted = copy_to(scores.device(), given_targets != *options.ignore);
@@ -91,7 +92,7 @@ Tensor weighted_binary_loss(std::string_view op, Tensor (*loss)(const Tensor&, c
 Tensor cross_entropy(const Tensor& logits, const Tensor& targets, const ClassLossOptions& options) {
   return class_loss(
       "cross_entropy", logits, targets, options,
-      [&](const Tensor& ids) { return surprisal(logits, ids); },
+      [&](const Tensor& ids, double smoothing) { return surprisal(logits, ids, smoothing); },
       [&] { return -log_softmax(logits); });
 }
 
@@ -99,8 +100,9 @@ Tensor nll_loss(const Tensor& log_probabilities, const Tensor& targets,
                 const ClassLossOptions& options) {
   return class_loss(
       "nll_loss", log_probabilities, targets, options,
-      [&](const Tensor& ids) {
-        return -squeeze(gather(log_probabilities, -1, unsqueeze(ids, -1)), -1);
+      [&](const Tensor& ids, double smoothing) {
+        const Tensor losses = -squeeze(gather(log_probabilities, -1, unsqueeze(ids, -1)), -1);
+        return smoothing > 0 ? smoothed(losses, -log_probabilities, smoothing) : losses;
       },
       [&] { return -log_probabilities; });
 }

@@ -13,7 +13,8 @@ std::string_view name_of(Cell cell) {
 Recurrent::Recurrent(Cell cell, Index inputs, Index hidden, const RecurrentOptions& options)
     : cell_(cell),
       directions_(options.bidirectional ? 2 : 1),
-      dropout_(probability(name_of(cell), options.dropout)) {
+      dropout_(probability(name_of(cell), options.dropout)),
+      weight_dropout_(probability(name_of(cell), options.weight_dropout)) {
   positive(name_of(cell), "inputs", inputs);
   positive(name_of(cell), "layers", options.layers);
   const Index gates = checked_count({gate_count(cell), positive(name_of(cell), "hidden", hidden)});
@@ -85,8 +86,14 @@ RecurrentResult Recurrent::run(Tensor rows, const Packing& packing,
 
   std::vector<CellWeights> cells;
   cells.reserve(weights_.size());
-  for (const Weights& w : weights_)
-    cells.push_back({w.weight_ih, w.weight_hh, w.bias_ih, w.bias_hh});
+  const bool drops = weight_dropout_.mode.training && weight_dropout_.p > 0;
+  std::vector<Tensor> dropped;
+  dropped.reserve(drops ? weights_.size() : 0);  // the cells refer to them
+  for (const Weights& w : weights_) {
+    const Tensor* weight_hh = &w.weight_hh;
+    if (drops) weight_hh = &dropped.emplace_back(weight_dropout_(*weight_hh));
+    cells.push_back({w.weight_ih, *weight_hh, w.bias_ih, w.bias_hh});
+  }
   auto [output, state] = recurrent_stack(
       cell_, std::move(rows), packing, cells,
       {.bidirectional = directions_ == 2, .dropout = dropout_.mode.training ? dropout_.p : 0},

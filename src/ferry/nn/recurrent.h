@@ -10,6 +10,8 @@ struct RecurrentOptions {
   bool bidirectional = false;
   double dropout = 0;  ///< between layers
   bool bias = true;
+  /// On each weight_hh, with one mask for all the steps of a call: AWD-LSTM's DropConnect.
+  double weight_dropout = 0;
 };
 
 /// A stack of recurrent layers whose cell is chosen at run time; LSTM, GRU and RNN fix it.
@@ -57,13 +59,14 @@ class Recurrent : public Module<Recurrent> {
       child(names[3], bias_hh);
     }
     child("dropout", self.dropout_);
+    child("weight_dropout", self.weight_dropout_);
   }
 
   Cell cell_;
   Index directions_;
   std::vector<Weights> weights_;
-  Dropout dropout_;
-  FERRY_MEMBERS(cell_, directions_, weights_, dropout_);
+  Dropout dropout_, weight_dropout_;
+  FERRY_MEMBERS(cell_, directions_, weights_, dropout_, weight_dropout_);
 };
 
 template <Cell Kind>

@@ -26,6 +26,21 @@ Tensor along(std::string_view op, const Tensor& input, int axis, Rule gradient) 
   return transpose(result, axis, -1);
 }
 
+// Smoothing adds smoothing * (the id's logit - the mean logit) to a surprisal. Both directions work
+// in place, so nothing else of the logits' size is ever held.
+
+void add_smoothing(const Surprisal& call, double smoothing, const Array& y) {
+  const Array means = map<formula::Divide>(row_sums(call.logits), call.logits.size(1));
+  const Array lead = map<formula::Subtract>(kernel::gather(call.logits, 1, call.ids), means);
+  kernel::map_into<formula::Add>({&y}, y, map<formula::Multiply>(lead, smoothing));
+}
+
+void add_smoothing_gradient(const Array& ids, double smoothing, const Array& dy, const Array& dx) {
+  const Array share = map<formula::Multiply>(dy, smoothing);
+  kernel::map_into<formula::Subtract>({&dx}, dx, map<formula::Divide>(share, dx.size(1)));
+  kernel::scatter_add(dx, 1, ids, share);
+}
+
 }  // namespace
 
 Tensor softmax(const Tensor& x, int axis) {
@@ -50,7 +65,7 @@ Tensor logsumexp(const Tensor& x, int axis, bool keep) {
   return keep ? kept : squeeze(kept, axis);
 }
 
-Tensor surprisal(const Tensor& logits, const Tensor& ids) {
+Tensor surprisal(const Tensor& logits, const Tensor& ids, double smoothing) {
   check_floating("surprisal", "the logits", logits);
   check_same_device("surprisal", "the logit tensor", logits, "the id tensor", ids);
   const int last = resolve_axis("surprisal", -1, logits.shape());
@@ -62,9 +77,12 @@ Tensor surprisal(const Tensor& logits, const Tensor& ids) {
                        kernel::contiguous(kernel::cast(ids.array(), DType::int64)).view(column),
                        rows.empty_like(column)};
   const Array y = rows.empty_like(column);
-  if (y.count() > 0) y.device().backend().surprisal(call, y);
+  if (y.count() > 0) {
+    y.device().backend().surprisal(call, y);
+    if (smoothing != 0) add_smoothing(call, smoothing, y);
+  }
   return record_many(y.view(ids.shape()), {&logits, 1},
-                     [shape = logits.shape(), rows = Saved(rows), ids = Saved(call.ids),
+                     [smoothing, shape = logits.shape(), rows = Saved(rows), ids = Saved(call.ids),
                       normalizer = call.normalizer](const Array& dy, const Flow& flow) {
                        // Logits are often the largest thing in a step. If nobody else can see them
                        // any more, their gradient takes their place.
@@ -73,8 +91,9 @@ Tensor surprisal(const Tensor& logits, const Tensor& ids) {
                        const Array dx = reuses ? kept.logits : dy.empty_like(rows->shape());
                        dx.storage().mark_changed();
                        if (dx.count() > 0) {
-                         dy.device().backend().surprisal_backward(
-                             kept, kernel::contiguous(dy).view(ids->shape()), dx);
+                         const Array each = kernel::contiguous(dy).view(ids->shape());
+                         dy.device().backend().surprisal_backward(kept, each, dx);
+                         if (smoothing != 0) add_smoothing_gradient(*ids, smoothing, each, dx);
                        }
                        *flow.input(0) += dx.view(shape);
                      });
