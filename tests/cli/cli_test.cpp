@@ -36,7 +36,7 @@ class Shell {
   Outcome run(const std::string& script) const {
     write("script.sh", R"(
       export LC_ALL=C PATH=")" FERRY_PROGRAMS R"(:$PATH"
-      tiny="--embed 6 --hidden 8 --batch 4 --dropout 0.1 --lr 0.03"
+      tiny="--preset reference --embed 6 --hidden 8 --batch 4 --dropout 0.1 --lr 0.03"
       CHAR="ferry train char-rnn --text text.txt --seq-len 8 $tiny"
       PAIRS="ferry train seq2seq --pairs pairs.tsv $tiny"
       await() { for _ in $(seq 6000); do [ -s "$1" ] && return; sleep 0.01; done; return 1; }
@@ -164,6 +164,34 @@ TEST_CASE("train, eval and translate with seq2seq") {
   CHECK(contains(broken.err, {"standard input, line 2"}));
 }
 
+TEST_CASE("raw text goes in and out of a model with subwords") {
+  const Shell shell;
+  const Outcome training = shell.succeeds(R"(
+    for _ in $(seq 15); do printf 'Ein <b>Hund!\tA dog, at last!\nEine Katze.\tA cat & no dog.\n'; done >pairs.tsv
+    $PAIRS --subwords 50 --decoder conditional --wide-encoder --layer-norm --tie output \
+      --embed-dropout 0 --context-dropout 0.1 --label-smoothing 0.05 --warmup 5 --decay 0.3 \
+      --weight-decay 0.01 --average 0.9 --keep-best bleu --valid-beam 2 --valid-fraction 0.2 \
+      --teacher-forcing 0.9 --accumulate 2 --epochs 300 --patience 3 --save-every 40 --out run)");
+  CHECK(contains(training.err, {"6 to validate", "BLEU 100.00 (best)"}));
+  CHECK(shell.succeeds("tail -n 1 run/metrics.jsonl").json()["valid_bleu"] > 99.9);
+  const Json info = shell.succeeds("ferry info run").json();
+  CHECK(info["subwords"] == 50);
+  CHECK(info["config"]["decoder"] == "conditional");
+  CHECK(info["config"]["embed_dropout"] == 0);
+
+  CHECK(shell.succeeds("echo 'Eine  Katze.' | ferry translate run --beam 1 --plot maps").out ==
+        "A cat & no dog.\n");
+  CHECK(contains(shell.read("maps/1.svg"), {"▁cat"}));
+  CHECK(contains(shell.succeeds("echo 中文字 | ferry translate run").err, {"characters", "'中'"}));
+  const Json line =
+      shell.succeeds("ferry eval run --pairs pairs.tsv --per-line").json()["lines"][0];
+  const std::string ranked =
+      shell.succeeds("echo 'Ein <b>Hund!' | ferry translate run --n-best 2 --length-penalty 0").out;
+  CHECK(contains(ranked, {"\tA dog, at last!\n1\t"}));
+  CHECK(-std::stod(ranked.substr(2)) ==
+        doctest::Approx(line["loss"].get<double>() * line["tokens"].get<double>()).epsilon(1e-4));
+}
+
 TEST_CASE("flags override a config file, which overrides the preset") {
   const Shell shell;
   shell.write(
@@ -200,14 +228,17 @@ TEST_CASE("wrong usage is status 2, and a failure status 1, each with one messag
   CHECK(shell.refuses(2, "$CHAR --out x --clip nan", {"--clip"}));
   CHECK(shell.refuses(2, "$CHAR --out x --cell foo", {"lstm"}));
   CHECK(shell.refuses(2, "$CHAR --out x --attention dot", {"--attention"}));
-  CHECK(shell.refuses(2, "$PAIRS --out x --subwords 100", {"subwords"}));
+  CHECK(shell.refuses(2, "$PAIRS --out x --subwords -1", {"subwords"}));
+  CHECK(shell.refuses(2, "ferry train char-rnn --text t --out x --preset luong", {"awd"}));
+  CHECK(shell.refuses(2, "$CHAR --out x --valid text.txt --valid-fraction 0.1", {"excludes"}));
   CHECK(shell.refuses(2, "ferry train seq2seq --out x", {"--pairs"}));
   CHECK(shell.refuses(2, "ferry train seq2seq --out x --source text.txt", {"--target"}));
   CHECK(shell.refuses(2, "ferry eval model", {"--text"}));
   CHECK(shell.refuses(2, "ferry translate model --n-best 6", {"--beam"}));
   CHECK(shell.refuses(1, "ferry info missing", {"missing"}));
   CHECK(shell.refuses(1, "ferry info text.txt", {"not a safetensors file"}));
-  CHECK(shell.refuses(1, "ferry train char-rnn --text text.txt --out x", {"2501"}));
+  CHECK(shell.refuses(1, "ferry train char-rnn --preset reference --text text.txt --out x",
+                      {"2501"}));
   CHECK(shell.refuses(1, "ferry train seq2seq --pairs text.txt --out x", {"text.txt, line 1"}));
   CHECK(shell.refuses(1, "$CHAR --out x --device cuda:99", {"cuda:99 cannot be used: "}));
   CHECK(shell.run("test -e x").status == 1);

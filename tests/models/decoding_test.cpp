@@ -219,7 +219,7 @@ TEST_CASE("attention weights belong to the hypothesis that is returned") {
     auto [memory, decoding] = model.encode(Padded::sources({&sources[i], 1}));
     for (std::size_t t = 0; t < last.attention.size(); ++t) {
       const Index word = t == 0 ? start_id : last.words[t - 1];
-      decoding = model.step(model.target_embedding(tensor<Index>({word})), decoding, memory);
+      decoding = model.step(tensor<Index>({word}), decoding, memory);
       CHECK(near(tensor(last.attention[t]), decoding.weights[0]));
     }
   }

@@ -26,7 +26,8 @@ Pairs digits(std::uint64_t seed = 1) {
 
 /// With `prose` or `digits`, an epoch has 5 steps.
 Recipe small(Index steps) {
-  return {.layers = 2,
+  return {.preset = "reference",
+          .layers = 2,
           .embed = 4,
           .hidden = 6,
           .dropout = 0.3,
@@ -257,7 +258,7 @@ TEST_CASE("fine-tuning keeps the meaning of ids, and names the new symbols") {
 }
 
 TEST_CASE("too little data is refused with the size needed, or adapted to") {
-  CHECK_FAILS(prepare({}, prose()), "text.txt", "190 characters", "at least 2501");
+  CHECK_FAILS(prepare({"reference"}, prose()), "text.txt", "190 characters", "at least 2501");
   CHECK_FAILS(prepare({}, repeated("", 0)), "text.txt is empty");
   CHECK_FAILS(prepare(small(1), prose(), repeated("t", 1)), "validation needs at least 2");
   Pairs pairs;
@@ -270,7 +271,7 @@ TEST_CASE("too little data is refused with the size needed, or adapted to") {
   const Job job = prepare(small(2), pairs);
   CHECK(contains(job.notes.front(), {"left out 1", "line 2"}));
   CHECK(run(job, {}).finished);
-  CHECK_FAILS(prepare({.min_count = 5}, pairs), "--min-count");
+  CHECK_FAILS(prepare({.preset = "reference", .min_count = 5}, pairs), "--min-count");
 }
 
 TEST_CASE("a runaway line gets a batch of its own") {
@@ -284,18 +285,18 @@ TEST_CASE("a runaway line gets a batch of its own") {
 TEST_CASE("a new seq2seq model starts out knowing how common each word is") {
   Pairs pairs;
   for (const char* target : {"a a b", "a b rare"}) pairs.add("x", target);
-  const Job job = prepare({.embed = 2, .hidden = 2}, pairs, pairs);
+  const Job job = prepare({.preset = "reference", .embed = 2, .hidden = 2}, pairs, pairs);
   // One more than the uses of <pad>, <unk>, <s>, </s>, a and b.
   CHECK(near(exp(std::get<Seq2Seq>(job.task->model).output.bias) * 14, {1, 2, 1, 3, 4, 3}));
 }
 
 TEST_CASE("the reference preset, and the share that is held out") {
-  const Job text = prepare({}, repeated("abcdefghij", 300));
+  const Job text = prepare({"reference"}, repeated("abcdefghij", 300));
   CHECK(contains(text.notes.back(), {"2850 characters to train on, 150 to validate"}));
   CHECK(contains(describe(text.task->model),
                  {R"({"cell":"lstm","layers":2,"embed":64,"hidden":128,"dropout":0.0})"}));
   Generator generator{1};
-  const Job pairs = prepare({}, reversed_digits(21'000, generator));
+  const Job pairs = prepare({"reference"}, reversed_digits(21'000, generator));
   CHECK(contains(pairs.notes.back(), {"20000 pairs to train on, 1000 to validate"}));
   CHECK(pairs.task->steps_per_epoch() == 313);
   CHECK(contains(describe(pairs.task->model),

@@ -20,6 +20,48 @@ TEST_CASE("the loss's gradient overwrites logits only when nobody can see them")
   });
 }
 
+TEST_CASE("a weight average follows its formula, moves with the model and swaps back exactly") {
+  for_each_device([](Device device) {
+    nn::Linear layer(1, 1, {.bias = false});
+    nn::WeightAverage average(layer, 0.15);
+    const auto update_with = [&](double weight) {
+      layer.weight.assign(tensor<double>(weight));
+      average.update();
+    };
+    update_with(10);  // keeps nothing of the start
+    update_with(20);  // keeps a tenth
+    layer.to(device);
+    update_with(-1);
+    average.swap();
+    CHECK(near(flatten(layer.weight), {0.15 * 19 - 0.85}));
+    average.swap();
+    CHECK(layer.weight.item() == -1);
+    CHECK(state_dict(average).front().name == "average.weight");
+    CHECK_FAILS(nn::WeightAverage(layer, 1), "decay");
+  });
+}
+
+TEST_CASE("weight dropout has one mask for a whole sequence, and none in evaluation") {
+  for_each_device([](Device device) {
+    nn::GRU dropping(3, 4, {.weight_dropout = 0.5});
+    nn::GRU plain(3, 4);
+    load({state_dict(dropping)}, plain);
+    const Tensor x = randn({5, 2, 3});
+    CHECK(near(dropping.to(device).eval()(x).output, plain(x).output));
+
+    const Parameter& weight = plain.weights(0).weight_hh;
+    manual_seed(2);
+    const Tensor mask = dropout(ones(weight.shape()), 0.5);
+    weight.assign(weight.detach() * mask);
+    manual_seed(2);
+    const Tensor output = dropping.train()(x).output;
+    CHECK(near(output, plain(x).output));
+    sum(output).backward();
+    sum(plain(x).output).backward();
+    CHECK(near(dropping.weights(0).weight_hh.grad(), weight.grad() * mask));
+  });
+}
+
 TEST_CASE("gradients of the losses") {
   for_each_device([](Device device) {
     const Tensor x = variable({2, 3, 4}, device), weight = variable({4}, Device::cpu(), 0.5, 2);

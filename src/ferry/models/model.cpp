@@ -215,6 +215,9 @@ Net assemble(Archive& archive, const Config& config, Vocabularies... vocabularie
   if (!unused.empty() && !archive.metadata.contains(RunFolder::settings_key)) {
     fail("its config has no place for the tensor '", unused.begin()->first, "'");
   }
+  traverse(model, [](std::same_as<nn::LayerNorm> auto& norm, const Path&) -> void {
+    norm.width = norm.weight.count();
+  });
   set_precision(DType::float32, model);
   model.eval();
   return model;
