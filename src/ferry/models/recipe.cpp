@@ -16,7 +16,9 @@ const Preset& preset_of(const Recipe& recipe, const std::vector<Preset>& presets
 
 template <class T, class Choice>
 void take(T& value, const std::optional<Choice>& choice) {
-  if (choice) value = *choice;
+  if (!choice) return;
+  const Choice& chosen = *choice;
+  value = chosen;
 }
 
 TrainOptions with_choices(TrainOptions options, const Recipe& recipe) {

@@ -22,7 +22,7 @@ Generator stream(std::uint64_t seed, Stream kind, Index number) {
   return {parent()};
 }
 
-const TrainOptions& checked(const TrainOptions& options) {
+TrainOptions checked(const TrainOptions& options) {
   if (std::min({options.epochs, options.steps, options.warmup, options.patience}) < 0) {
     fail("train: epochs, steps, warmup and patience cannot be negative");
   }
