@@ -17,7 +17,7 @@ std::string spell(const Vocabulary& vocabulary, const Ids& ids) {
 
 void sample_text(const CharRnn& model, const SampleRequest& request, Generator& generator,
                  const std::function<void(std::string_view)>& write) {
-  check_not_training("sample", model.dropout);
+  check_not_training("sample", model);
   if (request.length < 0) fail("sample: the length must be 0 or more, not ", request.length);
   const NoGrad no_grad;
   Text prime(LineReader::of(request.prime, "the prime"));

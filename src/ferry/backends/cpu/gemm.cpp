@@ -53,9 +53,9 @@ class Blocks {
   Matrix<T> a_;
 };
 
-/// A transposed left operand with long columns would crowd a few cache sets, and touch a new page
-/// at every step of a tile.
-constexpr std::size_t longest_stride_in_place = 2048;  // bytes
+/// A transposed left operand whose columns are this many bytes apart would crowd a few cache sets
+/// or touch too many pages, so it is copied.
+constexpr bool is_awkward_stride(std::size_t bytes) { return bytes % 4096 == 0 || bytes > 8192; }
 
 template <class T>
 constexpr Index compact_stride = 32 * tile_rows + lanes<T>;  // no power of two, to use every set
@@ -72,30 +72,34 @@ void multiply_panels(const Product<T>& product, Index first, Index last, Lookahe
   const auto& [a, b, c, bias, accumulate] = product;
   const Blocks<T> blocks(a);
   const Index panels = panels_per_tile(a.rows);
+  const bool ends_wide =
+      panels == 1 && last - first > 1 && c.columns - (last - 1) * panel_width<T> <= lanes<T>;
   std::optional<Storage> scratch;
-  if (a.row_stride == 1 && a.column_stride * sizeof(T) > longest_stride_in_place) {
+  if (a.row_stride == 1 && is_awkward_stride(a.column_stride * sizeof(T))) {
     scratch.emplace(Device::cpu(), compact_stride<T> * blocks.depths.size(0) * sizeof(T));
   }
 
   for (Index row_block = 0; row_block < blocks.rows.parts; ++row_block) {
     const Index top = blocks.rows.start(row_block);
-    const EvenParts tiles(blocks.rows.size(row_block), tile_rows);
+    const EvenParts usual_tiles(blocks.rows.size(row_block), tile_rows);
     for (Index depth_block = 0; depth_block < blocks.depths.parts; ++depth_block) {
       const Index k = blocks.depths.start(depth_block);
       Matrix<T> left = blocks.at(row_block, depth_block);
       if (scratch) left = compact(left, reinterpret_cast<T*>(scratch->address()));
       blocks.fetch_after(row_block, depth_block, lookahead);
-      lookahead.spread_over(tiles.parts * (last - first), left.columns);
+      lookahead.spread_over(usual_tiles.parts * (last - first - (ends_wide ? 1 : 0)), left.columns);
       const bool adds_to_c = accumulate || k > 0;
       const Index next_k = depth_block + 1 < blocks.depths.parts ? k + left.columns : 0;
 
-      for (Index panel = first; panel < last; panel += panels) {
+      for (Index panel = first, taken = 0; panel < last; panel += taken) {
+        const bool wide = ends_wide && panel + 2 == last;
+        const EvenParts tiles = wide ? EvenParts(left.rows, wide_tile_rows) : usual_tiles;
+        taken = wide ? 2 : std::min(panels, last - panel);
         const Index column = panel * panel_width<T>;
-        const Index columns =
-            std::min(std::min(panels, last - panel) * panel_width<T>, c.columns - column);
+        const Index columns = std::min(taken * panel_width<T>, c.columns - column);
         const Index packets = ceil_div(columns, lanes<T>);
         const T* right = b.at(panel, k);
-        const T* next = panel + 1 < last ? b.at(panel + 1, k) : b.at(first, next_k);
+        const T* next = panel + taken < last ? b.at(panel + taken, k) : b.at(first, next_k);
         for (Index part = 0; part < tiles.parts; ++part) {
           T* out = c.at(top + tiles.start(part), column);
           tile_kernel<T>(tiles.size(part), packets)(

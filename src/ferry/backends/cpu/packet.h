@@ -62,9 +62,14 @@ struct Packet {
   friend Packet select(Mask condition, Packet yes, Packet no) {
     return condition.raw ? yes.raw : no.raw;
   }
-  // Quicker than the formulas, but they may miss a NaN in `b`.
-  friend Packet smaller(Packet a, Packet b) { return simd::pmin(a.raw, b.raw); }
-  friend Packet larger(Packet a, Packet b) { return simd::pmax(a.raw, b.raw); }
+  friend Packet larger(Packet a, Packet b) {
+    if constexpr (std::floating_point<T>) return simd::pmax(a.raw, b.raw);
+    return select(a < b, b, a);
+  }
+  friend Packet smaller(Packet a, Packet b) {
+    if constexpr (std::floating_point<T>) return simd::pmin(a.raw, b.raw);
+    return select(b < a, b, a);
+  }
 
   friend Packet abs(Packet x) {
     if constexpr (std::floating_point<T>) {

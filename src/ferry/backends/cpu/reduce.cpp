@@ -16,15 +16,16 @@ template <class T, Reduction Kind>
 T across_lanes(Packet<T> packet) {
   if constexpr (Kind == Reduction::sum && std::floating_point<T>) {
     return simd::predux(packet.raw);
+  } else if constexpr (std::floating_point<T>) {
+    const T zero_or_nan =
+        simd::predux(select(packet == packet, 0, packet).raw);  // NOLINT(misc-redundant-expression)
+    const T best =
+        Kind == Reduction::max ? simd::predux_max(packet.raw) : simd::predux_min(packet.raw);
+    return zero_or_nan == 0 ? best : zero_or_nan;
   } else {
-    // In halves, and in packets, where choosing takes no branch.
-    T twice[2 * lanes<T>];
-    for (int distance = lanes<T> / 2; distance > 0; distance /= 2) {
-      store(twice, packet);
-      store(twice + lanes<T>, packet);
-      packet = Reducer<Kind>::next(packet, load(twice + distance));
-    }
-    return packet.raw[0];
+    T total = Reducer<Kind>::template start<T>();
+    for (const T lane : packet.to_array()) total = Reducer<Kind>::next(total, lane);
+    return total;
   }
 }
 

@@ -85,12 +85,17 @@ constexpr int panels_per_tile(Index rows) {
   return rows == 1 ? 12 / tile_packets : rows == 2 ? 2 : 1;
 }
 
+/// One packet to spare goes with the last whole panel, in tiles of fewer rows: alone, it would
+/// spend its time on loading the left operand.
+inline constexpr int wide_tile_rows = tile_packets == 4 ? 5 : 4;
+
 template <class T>
 using TileKernel = void (*)(const Tile<T>&);
 
 template <class T, int Rows, int Packets>
 constexpr TileKernel<T> tile_kernel_if_used() {
-  if constexpr (Packets <= panels_per_tile(Rows) * tile_packets)
+  if constexpr (Packets <= panels_per_tile(Rows) * tile_packets ||
+                (Packets == tile_packets + 1 && Rows <= wide_tile_rows))
     return multiply_tile<T, Rows, Packets>;
   return nullptr;
 }

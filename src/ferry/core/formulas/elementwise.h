@@ -121,7 +121,7 @@ template <bool Larger>
 struct Extreme : Numeric {
   FERRY_FORMULA beats(V a, V b) { return Larger ? b < a : a < b; }
   // NOLINTNEXTLINE(misc-redundant-expression): only NaN differs from itself
-  FERRY_FORMULA of(V a, V b) { return select(beats(a, b), a, select(a == a, b, a)); }
+  FERRY_FORMULA of(V a, V b) { return select(b == b, Larger ? larger(a, b) : smaller(a, b), b); }
   FERRY_FORMULA share(V dy, V a, V b) {
     return select(beats(a, b), dy, select(a == b, V(0.5) * dy, V(0)));
   }

@@ -30,6 +30,16 @@ FERRY_PORTABLE V select(bool condition, V yes, V no) {
   return condition ? yes : no;
 }
 
+// These keep a NaN in `a`, but may miss one in `b`.
+template <class V>
+FERRY_PORTABLE V larger(V a, V b) {
+  return a < b ? b : a;
+}
+template <class V>
+FERRY_PORTABLE V smaller(V a, V b) {
+  return b < a ? b : a;
+}
+
 template <class V>
 FERRY_PORTABLE V sigmoid(V x) {
   return 1 / (1 + exp(-x));
