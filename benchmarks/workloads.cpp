@@ -75,6 +75,7 @@ Pairs generated_pairs(Index count) {
 /// The steps of `ferry train`, on all of the data and at a constant rate.
 template <class Corpus>
 Workload training(Recipe recipe, const Setup& setup, const Corpus& data) {
+  recipe.preset = "reference";
   recipe.device = setup.device;
   recipe.steps = std::numeric_limits<Index>::max();
   const auto job = std::make_shared<Job>(prepare(recipe, data, data));

@@ -52,6 +52,11 @@ Config with_choices(Config config, const Recipe& recipe) {
     if (choice && *choice != value && !recipe.init.empty()) refuse_change(flag, recipe);
     take(value, choice);
   };
+  // So that `dropout = 0` turns all of it off, whatever the preset.
+  const auto choose_rate = [&recipe](auto& rate, const std::optional<double>& choice) {
+    if (rate > 0) take(rate, recipe.dropout);
+    take(rate, choice);
+  };
   choose("cell", config.cell, recipe.cell);
   choose("layers", config.layers, recipe.layers);
   choose("embed", config.embed, recipe.embed);
@@ -64,12 +69,15 @@ Config with_choices(Config config, const Recipe& recipe) {
     choose("wide-encoder", config.wide_encoder, recipe.wide_encoder);
     choose("layer-norm", config.layer_norm, recipe.layer_norm);
     choose("tie", config.tie, recipe.tie);
-    take(config.context_dropout, recipe.context_dropout);
+    if (config.attention == nn::Score::dot && !recipe.wide_encoder && recipe.init.empty()) {
+      config.wide_encoder = false;  // dot scores need one width
+    }
+    choose_rate(config.context_dropout, recipe.context_dropout);
   } else {
-    take(config.weight_dropout, recipe.weight_dropout);
+    choose_rate(config.weight_dropout, recipe.weight_dropout);
   }
+  choose_rate(config.embed_dropout, recipe.embed_dropout);
   take(config.dropout, recipe.dropout);
-  take(config.embed_dropout, recipe.embed_dropout);
   return config;
 }
 
