@@ -78,6 +78,47 @@ TEST_CASE("subwords spell their text exactly, however many are asked for") {
   }
 }
 
+TEST_CASE("subwords are learned from text that has no spaces") {
+  std::string paragraph;
+  for (int i = 0; i < 1000; ++i) paragraph += "中文字";
+  Pairs pairs;
+  pairs.add(paragraph, paragraph);
+  const Subwords subwords = Subwords::learn(pairs, 30);
+  const Vocabulary vocabulary = vocabulary_for(subwords, pairs.source, 1);
+  CHECK(subwords.split(paragraph, vocabulary).size() < 1000);
+  CHECK(round_trip(subwords, vocabulary, {paragraph}) == paragraph);
+}
+
+TEST_CASE("a run is resumed with its own subwords, whatever would be learned now") {
+  const TemporaryFolder folder;
+  CHECK_FALSE(subwords_of_run(folder.path()));
+  Recipe recipe = small("lium");
+  recipe.subwords = 60;
+  recipe.steps = 1;
+  const Job first = prepare(recipe, raw_pairs());
+  train(*first.task, first.options, {.folder = folder.path()});
+  recipe.subwords = 70;
+  recipe.steps = 2;
+  recipe.learned_subwords = subwords_of_run(folder.path());
+  const Job second = prepare(recipe, raw_pairs());
+  CHECK(contains(second.notes.front(), {"keeps its 60 subwords"}));
+  CHECK(train(*second.task, second.options, {.folder = folder.path(), .resume = true}).steps == 2);
+}
+
+TEST_CASE("the defaults give way to flags and to little data") {
+  const Job dot = prepare({.dropout = 0, .attention = nn::Score::dot}, digits(1000), digits());
+  const Seq2SeqConfig& config = translator(dot).config;
+  CHECK(config.decoder == Decoder::conditional);
+  CHECK_FALSE(config.wide_encoder);
+  CHECK(config.embed_dropout == 0);
+  CHECK(config.context_dropout == 0);
+  CHECK(dot.task->steps_per_epoch() == 100);
+
+  const Job text = prepare({.hidden = 4, .dropout = 0.3, .seq_len = 10}, prose(), prose());
+  CHECK(std::get<CharRnn>(text.task->model).config.weight_dropout == 0.2);
+  CHECK(text.task->steps_per_epoch() == 199 / (4 * 10));
+}
+
 TEST_CASE("a side has only its own subwords, and spells unseen words with them") {
   const Pairs pairs = raw_pairs();
   const Subwords subwords = Subwords::learn(pairs, 1000);

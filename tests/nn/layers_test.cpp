@@ -90,12 +90,14 @@ TEST_CASE("without gradients, a step on a table's rows sees every change to the 
     to(device, table, other, lstm);
     const NoGrad no_grad;
     const auto check_rows = [&](const Tensor& rows) {
+      for (int step = 0; step < 40; ++step) lstm.step(rows);  // until their product is kept
       CHECK(near(lstm.step(rows).output, lstm.step(clone(rows)).output, 1e-6));
     };
     const Tensor ids = tensor<Index>({3, 0}, device);
     for (const Tensor& weight : nn::parameters(std::tie(table, lstm))) {
       check_rows(table(ids));
       weight.assign(randn(weight.shape()));
+      CHECK(near(lstm.step(table(ids)).output, lstm.step(clone(table(ids))).output, 1e-6));
       check_rows(table(ids));
     }
     check_rows(other(ids));

@@ -151,7 +151,8 @@ int train_char_rnn(const Flags& flags) {
 }
 
 int train_seq2seq(const Flags& flags) {
-  const Recipe recipe = recipe_of(flags);
+  Recipe recipe = recipe_of(flags);
+  if (flags.run.resume) recipe.learned_subwords = subwords_of_run(flags.run.folder);
   Pairs pairs = pairs_in(flags.data, flags.encoding).value();
   return run_job(prepare(recipe, std::move(pairs), pairs_in(flags.valid, flags.encoding)),
                  flags.run);

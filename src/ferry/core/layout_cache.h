@@ -5,6 +5,7 @@
 #include <array>
 #include <atomic>
 #include <mutex>
+#include <utility>
 #include <vector>
 
 namespace ferry {
@@ -31,11 +32,14 @@ class LayoutCache {
   /// The stamps and sizes of all else that went into a product with this weight.
   using ProductKey = std::array<Index, 6>;
 
-  /// Only the latest product is kept.
+  /// There is room for one product, which is made once it has been missed many times in a row.
+  /// Until then, the result is undefined.
   template <class Make>
-  Array find_or_make_product(const ProductKey& key, Make make) {
+  Array find_product(const ProductKey& key, Make make) {
     std::unique_lock lock(mutex_);
+    misses_ = std::exchange(last_asked_, key) == key ? misses_ + 1 : 0;
     if (product_.defined() && product_key_ == key) return product_;
+    if (misses_ < misses_to_make) return {};
     lock.unlock();  // making it needs the weight's layouts
     Array made = make();
     lock.lock();
@@ -54,12 +58,14 @@ class LayoutCache {
     const std::scoped_lock lock(mutex_);
     entries_.clear();
     product_ = {};
+    misses_ = 0;
     stamp_ = 0;
   }
 
  private:
   // Enough for a few slices of one weight, each plain and transposed.
   static constexpr std::size_t capacity = 8;
+  static constexpr Index misses_to_make = 32;
 
   struct Entry {
     Key key;
@@ -68,7 +74,8 @@ class LayoutCache {
 
   std::mutex mutex_;
   std::vector<Entry> entries_;
-  ProductKey product_key_{};
+  ProductKey product_key_{}, last_asked_{};
+  Index misses_ = 0;
   Array product_;
   std::atomic<Index> stamp_ = 0;
 };

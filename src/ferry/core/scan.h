@@ -41,8 +41,8 @@ struct Scan {
 struct ScanGradients {
   Array output{};  ///< [rows, hidden]
   Array h{}, c{};  ///< [batch, hidden], from the final state's gradient to the initial state's
-  Array
-      product{};  ///< of the recurrent product. The GRU's is apart; for other cells it is `gates`.
+  /// Of the recurrent product. The GRU's is apart; for other cells it is `gates`.
+  Array product{};
   bool needs_initial_h = true;
 };
 

@@ -6,41 +6,30 @@ namespace ferry::models {
 
 const std::vector<TextPreset>& text_presets() {
   static const std::vector<TextPreset> all{
-      {.name = "reference",
-       .model = {.cell = Cell::lstm, .layers = 2, .embed = 64, .hidden = 128, .dropout = 0},
-       .training = {.lr = 2e-3, .clip = 5, .epochs = 20},
-       .batch = 50,
-       .seq_len = 50},
-
       // After AWD-LSTM: dropout on the recurrent weights, and averaged weights.
       {.name = "awd",
        .model = {.layers = 2, .embed = 64, .hidden = 384, .dropout = 0.1, .weight_dropout = 0.2},
        .training = {.lr = 4e-3,
                     .clip = 1,
-                    .epochs = 12,
+                    .epochs = 10,
                     .warmup = 100,
                     .weight_decay = 0.1,
                     .average = 0.998},
        .batch = 32,
-       .seq_len = 100},
+       .seq_len = 100,
+       .fewest_batches = 100},
+
+      {.name = "reference",
+       .model = {.cell = Cell::lstm, .layers = 2, .embed = 64, .hidden = 128, .dropout = 0},
+       .training = {.lr = 2e-3, .clip = 5, .epochs = 20},
+       .batch = 50,
+       .seq_len = 50},
   };
   return all;
 }
 
 const std::vector<PairPreset>& pair_presets() {
   static const std::vector<PairPreset> all{
-      {.name = "reference",
-       .model = {.cell = Cell::lstm,
-                 .layers = 1,
-                 .embed = 256,
-                 .hidden = 256,
-                 .bidirectional = true,
-                 .attention = nn::Score::general,
-                 .input_feeding = true,
-                 .dropout = 0.3},
-       .training = {.lr = 2e-3, .clip = 5, .epochs = 10},
-       .batch = {.sentences = 64}},
-
       // After LIUM's model for Multi30k.
       {.name = "lium",
        .model = {.cell = Cell::gru,
@@ -57,14 +46,27 @@ const std::vector<PairPreset>& pair_presets() {
                  .context_dropout = 0.3},
        .training = {.lr = 2e-3,
                     .clip = 1,
-                    .epochs = 20,
+                    .epochs = 40,
                     .warmup = 200,
                     .weight_decay = 0.1,
                     .average = 0.999,
                     .keep_best = Criterion::bleu},
        .batch = {.sentences = 64},
        .objective = {.label_smoothing = 0.1},
-       .subwords = 10'000},
+       .subwords = 10'000,
+       .fewest_batches = 100},
+
+      {.name = "reference",
+       .model = {.cell = Cell::lstm,
+                 .layers = 1,
+                 .embed = 256,
+                 .hidden = 256,
+                 .bidirectional = true,
+                 .attention = nn::Score::general,
+                 .input_feeding = true,
+                 .dropout = 0.3},
+       .training = {.lr = 2e-3, .clip = 5, .epochs = 10},
+       .batch = {.sentences = 64}},
 
       // The sample of pytorch-seq2seq.
       {.name = "reverse",

@@ -10,6 +10,7 @@ struct TextPreset {
   CharConfig model;
   TrainOptions training;
   Index batch, seq_len;
+  Index fewest_batches = 0;  ///< in an epoch; the batch shrinks to give that many
 };
 
 struct PairPreset {
@@ -20,6 +21,7 @@ struct PairPreset {
   PairObjective objective{};
   Index subwords = 0;
   Index min_count = 2;
+  Index fewest_batches = 0;
 };
 
 /// The first of each list is the default.

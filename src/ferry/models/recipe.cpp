@@ -54,7 +54,7 @@ Config with_choices(Config config, const Recipe& recipe) {
   };
   // So that `dropout = 0` turns all of it off, whatever the preset.
   const auto choose_rate = [&recipe](auto& rate, const std::optional<double>& choice) {
-    if (rate > 0) take(rate, recipe.dropout);
+    if (rate > 0 && recipe.dropout == 0) rate = 0;
     take(rate, choice);
   };
   choose("cell", config.cell, recipe.cell);
@@ -179,11 +179,19 @@ void divide(const Recipe& recipe, Pairs& training, std::optional<Pairs>& validat
 }
 
 Subwords subwords_for(const Recipe& recipe, const PairPreset& preset, const Pairs& training,
-                      const std::optional<Seq2Seq>& earlier) {
+                      const std::optional<Seq2Seq>& earlier, std::vector<std::string>& notes) {
   const Index count = recipe.subwords.value_or(preset.subwords);
-  if (!earlier) return count == 0 ? Subwords() : Subwords::learn(training, count);
-  if (recipe.subwords && (count == 0) != !earlier->subwords) refuse_change("subwords", recipe);
-  return earlier->subwords;
+  if (earlier && recipe.subwords && (count == 0) != !earlier->subwords) {
+    refuse_change("subwords", recipe);
+  }
+  const Subwords given = earlier     ? earlier->subwords
+                         : count > 0 ? recipe.learned_subwords
+                                     : Subwords();
+  if (!given) return earlier || count == 0 ? Subwords() : Subwords::learn(training, count);
+  if (recipe.subwords && count != given.size()) {
+    notes.push_back(text_of("the model keeps its ", given.size(), " subwords"));
+  }
+  return given;
 }
 
 Seq2Seq model_for(const Recipe& recipe, const PairPreset& preset, const Pairs& training,
@@ -191,7 +199,7 @@ Seq2Seq model_for(const Recipe& recipe, const PairPreset& preset, const Pairs& t
   const auto earlier =
       recipe.init.empty() ? std::nullopt : std::optional(load_seq2seq(recipe.init));
   const Seq2SeqConfig config = with_choices(earlier ? earlier->config : preset.model, recipe);
-  const Subwords subwords = subwords_for(recipe, preset, training, earlier);
+  const Subwords subwords = subwords_for(recipe, preset, training, earlier, notes);
   const Index min_count = std::max<Index>(1, recipe.min_count.value_or(preset.min_count));
   const auto words = [&](Vocabulary known, const Sentences& side, std::string_view name) {
     const std::string kind = text_of(name, subwords ? " subwords" : " words");
@@ -216,9 +224,17 @@ Seq2Seq model_for(const Recipe& recipe, const PairPreset& preset, const Pairs& t
   return model;
 }
 
+/// Little data gets smaller batches, or it would get too few updates.
+Index fitted_batch(Index usual, Index sequences, Index fewest_batches) {
+  constexpr Index smallest = 4;
+  if (fewest_batches == 0) return usual;
+  return std::min(usual, std::max(smallest, sequences / fewest_batches));
+}
+
 /// A limit that is given alone replaces both of the preset's.
-BatchLimits batch_limits(const Recipe& recipe, const PairPreset& preset) {
+BatchLimits batch_limits(const Recipe& recipe, const PairPreset& preset, Index pairs) {
   BatchLimits limits = recipe.batch || recipe.max_tokens ? BatchLimits{} : preset.batch;
+  limits.sentences = fitted_batch(limits.sentences, pairs, preset.fewest_batches);
   take(limits.sentences, recipe.batch);
   if (limits.tokens == 0) limits.tokens = checked_count({limits.sentences, long_sentence});
   take(limits.tokens, recipe.max_tokens);
@@ -226,6 +242,14 @@ BatchLimits batch_limits(const Recipe& recipe, const PairPreset& preset) {
 }
 
 }  // namespace
+
+Subwords subwords_of_run(const std::filesystem::path& folder) {
+  const std::filesystem::path checkpoint = folder / RunFolder::checkpoint_file;
+  if (std::error_code ignored; !std::filesystem::exists(checkpoint, ignored)) return {};
+  const Model model = load_model(checkpoint);
+  const auto* translator = std::get_if<Seq2Seq>(&model);
+  return translator ? translator->subwords : Subwords();
+}
 
 Job prepare(const Recipe& recipe, Text training, std::optional<Text> validation) {
   const TextPreset& preset = preset_of(recipe, text_presets());
@@ -251,9 +275,12 @@ Job prepare(const Recipe& recipe, Text training, std::optional<Text> validation)
                               " parameters, ", model.vocabulary.size(), " symbols; ",
                               training.size(), " characters to train on, ", validation->size(),
                               " to validate"));
+  const Index seq_len = recipe.seq_len.value_or(preset.seq_len);
+  const Index sequences = training.size() / std::max<Index>(seq_len, 1);
+  const Index batch =
+      recipe.batch.value_or(fitted_batch(preset.batch, sequences, preset.fewest_batches));
   job.task =
-      make_task(std::move(model), std::move(training), std::move(*validation),
-                recipe.batch.value_or(preset.batch), recipe.seq_len.value_or(preset.seq_len));
+      make_task(std::move(model), std::move(training), std::move(*validation), batch, seq_len);
   return job;
 }
 
@@ -269,8 +296,9 @@ Job prepare(const Recipe& recipe, Pairs training, std::optional<Pairs> validatio
   PairObjective objective = preset.objective;
   take(objective.label_smoothing, recipe.label_smoothing);
   take(objective.teacher_forcing, recipe.teacher_forcing);
-  job.task = make_task(std::move(model), std::move(training), std::move(*validation),
-                       batch_limits(recipe, preset), objective);
+  const BatchLimits limits = batch_limits(recipe, preset, training.size());
+  job.task =
+      make_task(std::move(model), std::move(training), std::move(*validation), limits, objective);
   return job;
 }
 

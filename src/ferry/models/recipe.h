@@ -44,6 +44,7 @@ struct Recipe {
   std::optional<Criterion> keep_best{};
   std::optional<bool> valid_bleu{};
   std::optional<Index> valid_beam{};
+  Subwords learned_subwords{};  ///< to use instead of learning some; see `subwords_of_run`
 
   std::uint64_t seed = 1;
   Device device = Device::cpu();
@@ -54,6 +55,10 @@ struct Job {
   TrainOptions options;
   std::vector<std::string> notes;  ///< what was done with the data, for the user to read
 };
+
+/// Those of the checkpoint in a training folder, if it has any. A run should be resumed with them,
+/// since another version of SentencePiece may learn others.
+Subwords subwords_of_run(const std::filesystem::path& folder);
 
 /// Without validation text, the last `valid_fraction` is held out, by default 5%.
 Job prepare(const Recipe& recipe, Text training, std::optional<Text> validation = {});

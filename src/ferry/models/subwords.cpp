@@ -29,6 +29,14 @@ void check(const sentencepiece::util::Status& status, std::string_view problem) 
   if (!status.ok()) fail(problem, " (SentencePiece says: ", status.message(), ")");
 }
 
+/// The trainer skips long words, and a language without spaces has no others.
+std::string take_chunk(std::string_view& word) {
+  constexpr std::size_t most_bytes = 1024;
+  std::string chunk;
+  while (!word.empty() && chunk.size() < most_bytes) chunk += take_character(word);
+  return chunk;
+}
+
 using WordCounts = std::map<std::string, Index>;
 
 /// Merges never cross a space, so the trainer needs each word only once, with its count.
@@ -77,7 +85,9 @@ Subwords Subwords::learn(const Pairs& pairs, Index count) {
   for (const Sentences* side : {&pairs.source, &pairs.target}) {
     const std::vector<Index> uses = side->counts();
     for (Id id = 0; id < std::ssize(uses); ++id) {
-      if (uses[id] > 0) counts[replaced(side->words()[id], word_start, escape)] += uses[id];
+      if (uses[id] == 0) continue;
+      const std::string word = replaced(side->words()[id], word_start, escape);
+      for (std::string_view rest = word; !rest.empty();) counts[take_chunk(rest)] += uses[id];
     }
   }
   std::set<std::string> characters{std::string(word_start)};

@@ -29,21 +29,20 @@ struct LookedUp {
            std::ranges::all_of(values, &Saved::is_intact);
   }
 
-  /// Whether a product of the table with this weight and these biases can be kept between calls.
-  bool can_keep_product(const Tensor& weight, const auto&... biases) const {
-    return NoGrad::active() && is_whole_weight(table) && is_whole_weight(weight) &&
-           ((!biases.defined() || is_whole_weight(biases)) && ...);
-  }
-
-  /// Looks the ids up in `product()`, which unless `repeats_rows` must be one that can be kept.
-  Array rows_of_product(auto product, const Tensor& weight, const Tensor& first_bias,
-                        const Tensor& second_bias) const {
-    if (repeats_rows()) return rows_by_id(product(), ids.array());
+  /// `make()`, the table's product with this weight and these biases, if that is being kept between
+  /// calls. Otherwise undefined.
+  Array kept_product(auto make, const Tensor& weight, const Tensor& first_bias,
+                     const Tensor& second_bias) const {
+    const auto lasts = [](const Tensor& x) { return !x.defined() || is_whole_weight(x); };
+    if (!NoGrad::active() || !lasts(table) || !lasts(weight) || !lasts(first_bias) ||
+        !lasts(second_bias)) {
+      return {};
+    }
     const auto stamp = [](const Tensor& x) { return x.defined() ? cache_of(x)->stamp() : 0; };
     const Array& w = weight.array();
-    const LayoutCache::ProductKey key{stamp(table),  stamp(first_bias), stamp(second_bias),
-                                      table.size(0), w.size(0),         w.size(1)};
-    return rows_by_id(cache_of(weight)->find_or_make_product(key, product), ids.array());
+    return cache_of(weight)->find_product(
+        {stamp(table), stamp(first_bias), stamp(second_bias), table.size(0), w.size(0), w.size(1)},
+        make);
   }
 
   Tensor table;  ///< detached if the lookup was not recorded

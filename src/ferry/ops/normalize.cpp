@@ -1,18 +1,18 @@
 #include <ferry/core/kernels.h>
 #include <ferry/core/record.h>
 #include <ferry/ops/check.h>
+#include <ferry/ops/dense.h>
 #include <ferry/ops/normalize.h>
 
 namespace ferry {
 namespace {
 
+using detail::dense;
 using kernel::map;
 
 Array row_means(const Array& x) {
   return map<formula::Divide>(kernel::reduce(Reduction::sum, x, 1, 2), x.size(1));
 }
-
-Array dense(const Tensor& x) { return x.defined() ? kernel::contiguous(x.array()) : Array(); }
 
 }  // namespace
 

@@ -1,4 +1,5 @@
 #include <ferry/core/kernels.h>
+#include <ferry/ops/dense.h>
 #include <ferry/ops/recurrent_layers.h>
 
 namespace ferry::detail {
@@ -6,8 +7,6 @@ namespace {
 
 using enum RecurrentLayers::Input;
 using enum RecurrentLayers::Output;
-
-Array dense(const Tensor& x) { return x.defined() ? kernel::contiguous(x.array()) : Array(); }
 
 class StackBackward {
  public:

@@ -110,16 +110,15 @@ Array inner_bias(const CellWeights& w) {
                              : kernel::zeros_like(weight, {weight.size(0)});
 }
 
-/// Where the rows are from, if multiplying that table is less work than multiplying them.
-const LookedUp* table_worth_multiplying(const RecurrentLayers& layers) {
-  const LookedUp* source = layers.rows.looked_up().get();
-  if (!source || !source->describes(layers.rows)) return nullptr;
-  const auto lasts = [source](const CellWeights& w) {
-    return source->can_keep_product(w.weight_ih, w.bias_ih, w.bias_hh);
-  };
-  const bool worth =
-      source->repeats_rows() || std::ranges::all_of(layers.cells.first(layers.directions), lasts);
-  return worth ? source : nullptr;
+/// The same for rows that were looked up, through their table where that is less work.
+Array input_product(Cell cell, const Array& rows, const LookedUp& source, const CellWeights& w) {
+  const auto of_table = [&] { return input_product(cell, source.table.array(), w); };
+  const Array products = source.repeats_rows()
+                             ? of_table()
+                             : source.kept_product(of_table, w.weight_ih, w.bias_ih,
+                                                   cell == Cell::gru ? Tensor() : w.bias_hh);
+  return products.defined() ? rows_by_id(products, source.ids.array())
+                            : input_product(cell, rows, w);
 }
 
 }  // namespace
@@ -127,8 +126,10 @@ const LookedUp* table_worth_multiplying(const RecurrentLayers& layers) {
 RecurrentResult by_scans(const RecurrentLayers& layers, const Shape& state_shape) {
   const Cell cell = layers.cell;
   const Array& rows = layers.rows.array();
-  const LookedUp* source = table_worth_multiplying(layers);
-  std::vector<Edge> edges = layers.edges(source ? source->table : layers.rows);
+  const LookedUp* source = layers.rows.looked_up().get();
+  if (source && !source->describes(layers.rows)) source = nullptr;
+  const bool by_table = source && source->repeats_rows();  // then the gradient skips the rows too
+  std::vector<Edge> edges = layers.edges(by_table ? source->table : layers.rows);
   const bool training = !edges.empty();
 
   const auto running = [&](const Tensor& given) {
@@ -141,16 +142,14 @@ RecurrentResult by_scans(const RecurrentLayers& layers, const Shape& state_shape
   Scan scan{
       .cell = cell, .starts = layers.packing.starts(), .from_zero = !layers.initial.h.defined()};
   std::vector<Kept> kept;
-  Array input = source ? source->table.array() : rows;
+  Array input = rows;
   for (Index i = 0; i < std::ssize(layers.cells); ++i) {
     const CellWeights& w = layers.cells[i];
     const bool second_direction = i % layers.directions == 1;
-    const auto product = [&] { return input_product(cell, input, w); };
     const Array other_output = second_direction ? scan.output : Array();
     scan.reverse = layers.reverse || second_direction;
     scan.weight = kernel::contiguous(w.weight_hh.array());
-    scan.gates =
-        source ? source->rows_of_product(product, w.weight_ih, w.bias_ih, w.bias_hh) : product();
+    scan.gates = source ? input_product(cell, input, *source, w) : input_product(cell, input, w);
     scan.h = part_of(h, i);
     scan.output = rows.empty_like(output_shape);
     if (cell == Cell::lstm) scan.c = part_of(c, i);
@@ -163,8 +162,11 @@ RecurrentResult by_scans(const RecurrentLayers& layers, const Shape& state_shape
     if (scan.gates.count() > 0) rows.device().backend().scan_forward(scan);
 
     if (training) {
-      kept.push_back({scan, input, w.weight_ih.array(), w.weight_hh.array(),
-                      source ? source->ids.array() : Array()});
+      kept.push_back({scan, input, w.weight_ih.array(), w.weight_hh.array(), {}});
+      if (source && by_table) {
+        kept.back().input = source->table.array();
+        kept.back().ids = source->ids.array();
+      }
       Scan& copy = kept.back().scan;
       copy.h = copy.c = copy.output = copy.product = {};
     }

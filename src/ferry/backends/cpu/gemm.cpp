@@ -66,61 +66,67 @@ Matrix<T> compact(const Matrix<T>& a, T* scratch) {
   return {scratch, a.rows, a.columns, 1, compact_stride<T>};
 }
 
+/// One block of the left operand, with its place in it, times the panels [first, last).
+template <class T>
+void multiply_block(const Product<T>& product, const Matrix<T>& block, Index top, Index k,
+                    Index first, Index last, Lookahead& lookahead) {
+  const auto& [a, b, c, bias, accumulate] = product;
+  const Index at_once = panels_per_tile(a.rows);
+  const bool ends_wide =
+      at_once == 1 && last - first > 1 && c.columns - (last - 1) * panel_width<T> <= lanes<T>;
+  const EvenParts usual_tiles(block.rows, tile_rows);
+  lookahead.spread_over(usual_tiles.parts * (last - first - (ends_wide ? 1 : 0)), block.columns);
+  const bool adds_to_c = accumulate || k > 0;
+  const Index next_k = k + block.columns < a.columns ? k + block.columns : 0;
+
+  for (Index panel = first, end = 0; panel < last; panel = end) {
+    const bool wide = ends_wide && panel + 2 == last;
+    end = wide ? last : std::min(panel + at_once, last);
+    const EvenParts tiles = wide ? EvenParts(block.rows, wide_tile_rows) : usual_tiles;
+    const Index column = panel * panel_width<T>;
+    const Index columns = std::min(end * panel_width<T>, c.columns) - column;
+    const Index packets = ceil_div(columns, lanes<T>);
+    const T* right = b.at(panel, k);
+    const T* next = end < last ? b.at(end, k) : b.at(first, next_k);
+    for (Index part = 0; part < tiles.parts; ++part) {
+      T* out = c.at(top + tiles.start(part), column);
+      tile_kernel<T>(tiles.size(part),
+                     packets)({.a = block.at(tiles.start(part), 0),
+                               .a_row_stride = block.row_stride,
+                               .a_column_stride = block.column_stride,
+                               .b = right,
+                               .b_row_stride = b.row_stride,
+                               .b_panel_stride = b.panel_stride,
+                               .b_upcoming = next - right + part % tile_packets * lanes<T>,
+                               .fetch = lookahead.take(),
+                               .c = out,
+                               .c_row_stride = c.row_stride,
+                               .addend = adds_to_c ? out
+                                         : bias    ? bias + column
+                                                   : nullptr,
+                               .addend_row_stride = adds_to_c ? c.row_stride : 0,
+                               .depth = block.columns,
+                               .last_width = static_cast<int>(columns - (packets - 1) * lanes<T>)});
+    }
+  }
+}
+
 /// One thread's share: all rows of `a` and `c`, and the panels [first, last).
 template <class T>
 void multiply_panels(const Product<T>& product, Index first, Index last, Lookahead& lookahead) {
-  const auto& [a, b, c, bias, accumulate] = product;
+  const Matrix<T>& a = product.a;
   const Blocks<T> blocks(a);
-  const Index panels = panels_per_tile(a.rows);
-  const bool ends_wide =
-      panels == 1 && last - first > 1 && c.columns - (last - 1) * panel_width<T> <= lanes<T>;
   std::optional<Storage> scratch;
   if (a.row_stride == 1 && is_awkward_stride(a.column_stride * sizeof(T))) {
     scratch.emplace(Device::cpu(), compact_stride<T> * blocks.depths.size(0) * sizeof(T));
   }
-
   for (Index row_block = 0; row_block < blocks.rows.parts; ++row_block) {
-    const Index top = blocks.rows.start(row_block);
-    const EvenParts usual_tiles(blocks.rows.size(row_block), tile_rows);
     for (Index depth_block = 0; depth_block < blocks.depths.parts; ++depth_block) {
-      const Index k = blocks.depths.start(depth_block);
-      Matrix<T> left = blocks.at(row_block, depth_block);
-      if (scratch) left = compact(left, reinterpret_cast<T*>(scratch->address()));
+      Matrix<T> block = blocks.at(row_block, depth_block);
+      if (scratch) block = compact(block, reinterpret_cast<T*>(scratch->address()));
       blocks.fetch_after(row_block, depth_block, lookahead);
-      lookahead.spread_over(usual_tiles.parts * (last - first - (ends_wide ? 1 : 0)), left.columns);
-      const bool adds_to_c = accumulate || k > 0;
-      const Index next_k = depth_block + 1 < blocks.depths.parts ? k + left.columns : 0;
-
-      for (Index panel = first, taken = 0; panel < last; panel += taken) {
-        const bool wide = ends_wide && panel + 2 == last;
-        const EvenParts tiles = wide ? EvenParts(left.rows, wide_tile_rows) : usual_tiles;
-        taken = wide ? 2 : std::min(panels, last - panel);
-        const Index column = panel * panel_width<T>;
-        const Index columns = std::min(taken * panel_width<T>, c.columns - column);
-        const Index packets = ceil_div(columns, lanes<T>);
-        const T* right = b.at(panel, k);
-        const T* next = panel + taken < last ? b.at(panel + taken, k) : b.at(first, next_k);
-        for (Index part = 0; part < tiles.parts; ++part) {
-          T* out = c.at(top + tiles.start(part), column);
-          tile_kernel<T>(tiles.size(part), packets)(
-              {.a = left.at(tiles.start(part), 0),
-               .a_row_stride = left.row_stride,
-               .a_column_stride = left.column_stride,
-               .b = right,
-               .b_row_stride = b.row_stride,
-               .b_panel_stride = b.panel_stride,
-               .b_upcoming = next - right + part % tile_packets * lanes<T>,
-               .fetch = lookahead.take(),
-               .c = out,
-               .c_row_stride = c.row_stride,
-               .addend = adds_to_c ? out
-                         : bias    ? bias + column
-                                   : nullptr,
-               .addend_row_stride = adds_to_c ? c.row_stride : 0,
-               .depth = left.columns,
-               .last_width = static_cast<int>(columns - (packets - 1) * lanes<T>)});
-        }
-      }
+      multiply_block(product, block, blocks.rows.start(row_block), blocks.depths.start(depth_block),
+                     first, last, lookahead);
     }
   }
 }

@@ -98,9 +98,9 @@ class PrivateRows {
 /// Sequences do not depend on each other, so a thread can take some through all steps with no
 /// barrier. But it then reads all the weights, which only pays if they fit its cache or serve many
 /// rows; otherwise the threads share out each step.
-template <class T, class CellBody, class Body>
+template <class T, class CellBody, std::size_t States, class Body>
 void for_each_step(const Scan& scan, bool backwards, const CellBody& shared_cell,
-                   std::initializer_list<Rows<T> CellBody::*> running, Body body) {
+                   Rows<T> CellBody::* const (&running)[States], Body body) {
   constexpr std::size_t private_cache = 512 << 10;
   const Index batch = scan.rows_at(0);
   const Index steps = scan.steps();
@@ -110,7 +110,7 @@ void for_each_step(const Scan& scan, bool backwards, const CellBody& shared_cell
   const auto order_of = [=](Index i) { return backwards ? steps - 1 - i : i; };
   const auto run = [&](Index first, Index last) {
     CellBody cell = shared_cell;
-    std::optional<PrivateRows<T>> own[3];
+    std::optional<PrivateRows<T>> own[States];
     if (last - first < batch && steps > 1) {
       for (int i = 0; const auto state : running) {
         if ((cell.*state).data) own[i++].emplace(cell.*state, first, last);
