@@ -9,6 +9,8 @@ target_compile_definitions(ferry_test_main PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSE
 # The time goes to compiling the tests, not to running them.
 target_compile_options(ferry_test_main PUBLIC -O0)
 
+add_test(NAME layers COMMAND ${CMAKE_COMMAND} -P ${CMAKE_CURRENT_SOURCE_DIR}/layers.cmake)
+
 # ferry_test(NAME SOURCES ... LIBRARIES ...) builds the program test-NAME, which CTest runs as NAME.
 # With ALSO_CUDA it runs twice more with CUDA as the only device: as gpu.NAME, which is skipped
 # without a GPU, and as emulated.NAME, on cuda/emulation. With CUDA_ONLY, those are the only runs.
