@@ -36,6 +36,7 @@ function(ferry_cpu_kernels)
 endfunction()
 
 include(cmake/cuda.cmake)
+include(cmake/sanitizers.cmake)
 add_subdirectory(src/ferry)
 if(PROJECT_IS_TOP_LEVEL)
   add_subdirectory(benchmarks)

@@ -24,13 +24,26 @@ install_missing() {
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
 }
 
-# Configures build/ with any given CMake options.
+folder=build
+
+# Configures $folder with any given CMake options.
 configure() {
   install_missing g++ cmake ninja-build "${libraries[@]}"
-  CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja} cmake -S . -B build --log-level=WARNING "$@" >&2
+  CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja} cmake -S . -B "$folder" --log-level=WARNING "$@" >&2
+}
+
+# Switches to a build with Clang in build/address, which has UBSan and the fuzzers too, or in
+# build/thread.
+configure_sanitized() {
+  local options=(-DFERRY_SANITIZE=thread)
+  [[ $1 == thread ]] || options=(-DFERRY_SANITIZE=address,undefined -DFERRY_FUZZ=ON)
+  folder=build/$1
+  install_missing clang-19 libclang-rt-19-dev llvm-19
+  configure -DCMAKE_CXX_COMPILER=clang++-19 -DCMAKE_BUILD_TYPE=Sanitized -DFERRY_CUDA=OFF \
+    "${options[@]}"
 }
 
 # Builds the named targets, or everything.
 build() {
-  cmake --build build --parallel "$(nproc)" ${1+--target "$@"} >&2
+  cmake --build "$folder" --parallel "$(nproc)" ${1+--target "$@"} >&2
 }

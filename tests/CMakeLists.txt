@@ -19,6 +19,10 @@ function(ferry_test name)
   ferry_warnings(test-${name})
   if(NOT arg_CUDA_ONLY)
     add_test(NAME ${name} COMMAND test-${name})
+    # In a build with a sanitizer, its allocator must fail and reuse memory as the system's does.
+    set(allocator allocator_may_return_null=1)
+    set_tests_properties(${name} PROPERTIES ENVIRONMENT
+                         "ASAN_OPTIONS=${allocator}:quarantine_size_mb=1;TSAN_OPTIONS=${allocator}")
   endif()
   if(FERRY_HAS_CUDA AND (arg_ALSO_CUDA OR arg_CUDA_ONLY))
     add_test(NAME gpu.${name}
@@ -34,6 +38,6 @@ endfunction()
 if(FERRY_HAS_CUDA)
   add_subdirectory(cuda)
 endif()
-foreach(layer autograd core backends ops nn models cli)
+foreach(layer autograd core backends ops nn models cli fuzz)
   add_subdirectory(${layer})
 endforeach()

@@ -3,10 +3,12 @@
 
 #include <doctest/doctest.h>
 #include <ferry/ferry.h>
+#include <unistd.h>
 
 #include <cmath>
 #include <cstdlib>
 #include <filesystem>
+#include <fstream>
 #include <iomanip>
 #include <limits>
 #include <string>
@@ -117,6 +119,14 @@ inline void for_each_device(const std::function<void(Device)>& body) {
     manual_seed(1);
     body(device);
   }
+}
+
+/// The memory that this process really holds.
+inline Index resident_bytes() {
+  Index pages = 0;
+  std::ifstream("/proc/self/statm") >> pages >> pages;
+  REQUIRE(pages > 0);
+  return pages * sysconf(_SC_PAGESIZE);
 }
 
 /// A new, empty folder that goes away with this object.

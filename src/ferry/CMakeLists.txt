@@ -38,6 +38,7 @@ set_source_files_properties(backends/devices.cpp PROPERTIES
 
 file(GLOB kernels CONFIGURE_DEPENDS backends/cpu/*.cpp)
 ferry_cpu_kernels(${kernels})
+ferry_fuzzed(core/limits.cpp core/safetensors.cpp core/state.cpp)
 
 add_subdirectory(models)
 add_subdirectory(cli)

@@ -4,8 +4,3 @@ ferry_test(backends ALSO_CUDA SOURCES ${conformance} runtime_test.cpp
                     LIBRARIES ferry::ferry Threads::Threads)
 # Their reference loops do real work.
 set_source_files_properties(${conformance} PROPERTIES COMPILE_OPTIONS -O1)
-
-# In a build with a sanitizer, its allocator must fail and reuse memory as the system's does.
-set(allocator allocator_may_return_null=1)
-set_tests_properties(backends PROPERTIES
-  ENVIRONMENT "ASAN_OPTIONS=${allocator}:quarantine_size_mb=1;TSAN_OPTIONS=${allocator}")

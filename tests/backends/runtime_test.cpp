@@ -1,10 +1,8 @@
 // What back ends promise beyond right values: random streams, threads and memory.
 #include <ferry/backends/sim/sim.h>
 #include <ferry/core/kernels.h>
-#include <unistd.h>
 
 #include <cfenv>
-#include <fstream>
 #include <thread>
 
 #include "inputs.h"
@@ -22,6 +20,7 @@ TEST_CASE("devices are found by name, and sim is never chosen") {
   CHECK_FAILS(Device::parse("cuda:x"), "cuda:x");
   CHECK_FAILS(Device::parse("cuda:99"), "cuda:99 cannot be used: ");
   CHECK_FAILS(set_threads(-1), "-1");
+  CHECK_FAILS(set_threads(1025), "1024");
 }
 
 TEST_CASE("a back end catches memory that is not its own") {
@@ -55,10 +54,7 @@ TEST_CASE("the CPU's memory levels off over batches of random shapes") {
       const Tensor x = ones({pick(1, 300), pick(1, 300)}).set_requires_grad();
       sum(square(matmul(x, ones({x.size(1), pick(1, 20)})))).backward();
     }
-    Index pages = 0;
-    std::ifstream("/proc/self/statm") >> pages >> pages;
-    REQUIRE(pages > 0);
-    return pages * sysconf(_SC_PAGESIZE);
+    return resident_bytes();
   };
   manual_seed(1);
   const Index warm = resident_after(1000);
@@ -188,7 +184,7 @@ TEST_CASE("results do not depend on the number of threads") {
   const int usual = threads();
   set_threads(1);
   const Tensors serial = threaded_work();
-  for (const int count : {2, 5}) {
+  for (const int count : {2, 5, 64}) {
     set_threads(count);
     CHECK(threads() == count);
     const Tensors results = threaded_work();

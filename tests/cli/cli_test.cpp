@@ -241,10 +241,55 @@ TEST_CASE("wrong usage is status 2, and a failure status 1, each with one messag
                       {"2501"}));
   CHECK(shell.refuses(1, "ferry train seq2seq --pairs text.txt --out x", {"text.txt, line 1"}));
   CHECK(shell.refuses(1, "$CHAR --out x --device cuda:99", {"cuda:99 cannot be used: "}));
+  const std::string no_gpu = shell.run("CUDA_VISIBLE_DEVICES= $CHAR --out x --device cuda").err;
+  CHECK((contains(no_gpu, {"no CUDA back end"}) || contains(no_gpu, {"driver"}) ||
+         contains(no_gpu, {"GPU"})));
   CHECK(shell.run("test -e x").status == 1);
   CHECK(shell.refuses(1, "FERRY_CUDA_PLUGIN=./text.txt ferry devices --check >/dev/null",
                       {"cannot be loaded"}));
   CHECK(contains(shell.succeeds("ferry devices --check").out, {"cpu", "sim", "LSTM", "seq2seq"}));
+}
+
+TEST_CASE("input that never ends, and sizes past a limit, are refused") {
+  const Shell shell;
+  shell.succeeds("$PAIRS --steps 1 --out run");
+  const std::string endless = "tr '\\0' a </dev/zero 2>/dev/null | ";
+  CHECK(shell.refuses(1, endless + "ferry translate run", {"line 1", "limit"}));
+  CHECK(shell.refuses(1, endless + "ferry train seq2seq --pairs /dev/stdin --out x", {"limit"}));
+  CHECK(shell.refuses(1, endless + "ferry info /dev/stdin", {"not a safetensors file"}));
+  for (const std::string flag :
+       {"--threads", "--layers", "--embed", "--hidden", "--batch", "--seq-len"}) {
+    CHECK(shell.refuses(2, "ferry train char-rnn --text text.txt --out x " + flag + " 1000001",
+                        {flag, "from 1 to"}));
+  }
+  CHECK(shell.refuses(2, "$PAIRS --out x --subwords 1000001", {"--subwords", "1000000"}));
+  CHECK(shell.refuses(2, "ferry translate run --beam 10001", {"--beam", "10000"}));
+}
+
+// A sanitizer's own reservations are far beyond any cap.
+#ifndef __SANITIZE_ADDRESS__
+TEST_CASE("a model or a batch that memory cannot hold is refused before training") {
+  const Shell shell;
+  shell.succeeds(R"(seq 400000 >long.txt; words=$(echo $(seq 1500))
+                    for _ in 1 2 3 4; do printf '%s\t%s\n' "$words" "$words"; done >long.tsv)");
+  const std::string train = "ulimit -v 1000000; ferry train ";
+  const std::string text = train + "char-rnn --preset reference --text long.txt --out x ";
+  CHECK(shell.refuses(1, text + "--hidden 4000", {"parameters", "3.1 GB", "1.0 GB"}));
+  CHECK(shell.refuses(1, text + "--batch 1000 --seq-len 1000", {"--batch 1000", "GB"}));
+  CHECK(shell.refuses(
+      1, train + "seq2seq --preset reference --attention additive --pairs long.tsv --out x",
+      {"3 pairs", "1500", "GB"}));
+}
+#endif
+
+TEST_CASE("more threads than cores give the same bits") {
+  Shell().succeeds(R"(
+    core=$(sed -nE 's/^Cpus_allowed_list:\s*([0-9]+).*/\1/p' /proc/self/status)
+    for threads in 1 32; do
+      taskset -c $core ferry train char-rnn --preset reference --text text.txt --batch 40 --seq-len 10 \
+        --steps 3 --device cpu --threads $threads --out $threads
+    done
+    cmp 1/checkpoint.safetensors 32/checkpoint.safetensors)");
 }
 
 TEST_CASE("a run that is interrupted, killed or out of disk goes on to the same bits") {

@@ -1,10 +1,12 @@
 // Names, saving and loading.
 #include <ferry/backends/sim/sim.h>
 #include <ferry/core/files.h>
+#include <ferry/core/limits.h>
 #include <sys/resource.h>
 
 #include <csignal>
 
+#include "inputs.h"
 #include "language_model.h"
 
 namespace ferry::test {
@@ -75,6 +77,85 @@ TEST_CASE_FIXTURE(File, "every dtype and layout survives a file") {
   CHECK(near_state(loaded, saved, 0));
   for (std::size_t i = 0; i < saved.size(); ++i) CHECK(loaded[i].dtype() == saved[i].dtype());
   CHECK(loaded[2].item<Index>() == saved[2].item<Index>());
+}
+
+/// A leaf of any dtype and layout, which may be empty, a parameter, or tied to an earlier one.
+struct RandomLeaf {
+  void draw(std::vector<const Parameter*>& earlier) {
+    const Device device = coin() ? Device::cpu() : Device::sim();
+    if (coin()) buffer = Sample(pick_shape(), {all_dtypes[pick(0, 4)], device}).tensor;
+    if (coin()) return;
+    if (!earlier.empty() && pick(0, 2) == 0) {
+      weight.tie(*earlier[pick(0, std::ssize(earlier) - 1)]);
+    } else {
+      weight = Parameter(Sample(pick_shape(), {floating_dtypes[pick(0, 1)], device}).tensor);
+    }
+    earlier.push_back(&weight);
+  }
+
+  Tensor buffer;
+  Parameter weight;
+  FERRY_MEMBERS(buffer, weight);
+};
+
+template <class Part>
+struct RandomBranch {
+  void draw(std::vector<const Parameter*>& earlier) {
+    list.resize(pick(0, 2));
+    for (Part& part : list) part.draw(earlier);
+    for (const char* key : {"a", "ü \""}) {
+      if (coin()) named[key].draw(earlier);
+    }
+    if (coin()) (pointer = std::make_unique<Part>())->draw(earlier);
+    if (coin()) either.template emplace<Part>().draw(earlier);
+  }
+
+  std::vector<Part> list;
+  std::map<std::string, Part> named;
+  std::unique_ptr<Part> pointer;
+  std::variant<int, Part> either;
+  FERRY_MEMBERS(list, named, pointer, either);
+};
+
+auto random_nest(std::uint64_t seed) {
+  const ScopedStream stream({seed});
+  RandomBranch<RandomBranch<RandomLeaf>> nest;
+  std::vector<const Parameter*> earlier;
+  nest.draw(earlier);
+  return nest;
+}
+
+/// Each tensor's name and dtype, and the first name that it goes by.
+std::string structure_of(const std::vector<NamedTensor>& tensors) {
+  std::map<const void*, std::string> first_names;
+  std::string text;
+  for (const auto& [name, tensor] : tensors) {
+    text +=
+        text_of(name, tensor.dtype(), first_names.emplace(tensor.identity(), name).first->second);
+  }
+  return text;
+}
+
+TEST_CASE_FIXTURE(File, "random nests keep their values, dtypes and ties through moves and files") {
+  for_each_device([&](Device device) {
+    for (std::uint64_t seed = 0; seed < 25; ++seed) {
+      INFO("seed ", seed);
+      const auto original = random_nest(seed);
+      const auto check_equal = [&](const auto& nest) {
+        CHECK(near_state(nest, original, 0));
+        CHECK(structure_of(state_dict(nest)) == structure_of(state_dict(original)));
+        for (const auto& named : state_dict(nest)) CHECK(named.tensor.device() == device);
+      };
+      auto nest = random_nest(seed);
+      to(device, nest);
+      check_equal(nest);
+
+      save(path, nest);
+      for (const auto& named : state_dict(nest)) named.tensor.assign(zeros({}));
+      load(path, nest);
+      check_equal(nest);
+    }
+  });
 }
 
 TEST_CASE_FIXTURE(File, "F16 and BF16 are read exactly") {
@@ -205,10 +286,39 @@ TEST_CASE_FIXTURE(File, "files that lie, or are newer or of another kind, are re
   CHECK_FAILS(about(R"({\"format\":2})"), "format 2", "upgrade");
   CHECK_FAILS(about(R"({\"tied\":{\"a\":\"b\"}})"), "'a'", "'b'");
   CHECK_FAILS(about(std::string(100'000, '[')), "nested too deeply");
+  CHECK_FAILS(about(std::string(limits::json_values, ',')), "too many values");
+  CHECK(about(R"({\"a\":\"\\\")" + std::string(100, '[') + R"(\"})").tensors.empty());
+  CHECK_FAILS(read(bytes_of<Index>({limits::header_bytes + 1}) + "{}"), "header", "limit");
   CHECK_FAILS(read(safetensors("{oops")), "not a JSON object");
   CHECK_FAILS(read("PK\3\4 as a zip archive starts"), "not a safetensors file");
   CHECK_FAILS(read_safetensors(folder / "missing"), "missing", "No such file");
   CHECK_FAILS(read_safetensors(folder.path()), "directory");
+}
+
+TEST_CASE_FIXTURE(File, "a pipe is checked as it is read") {
+  // One that stays open never ends, so a reader that took all of it first would wait for ever.
+  const auto read = [](const std::string& bytes, bool stays_open) {
+    std::array<int, 2> ends{};
+    REQUIRE(::pipe(ends.data()) == 0);
+    const std::shared_ptr<void> closer(nullptr, [&](void*) {
+      ::close(ends[0]);
+      if (stays_open) ::close(ends[1]);
+    });
+    REQUIRE(::write(ends[1], bytes.data(), bytes.size()) == std::ssize(bytes));
+    if (!stays_open) ::close(ends[1]);
+    return read_safetensors(text_of("/dev/fd/", ends[0]));
+  };
+  save(path, Tensors{arange(3)});
+  const std::string whole = read_file(path);
+  CHECK(same(read(whole, false).tensors.at(0).tensor, arange(3)));
+  CHECK_FAILS(read(whole.substr(0, 20), false), "cut short");
+  CHECK_FAILS(read(whole.substr(0, whole.size() - 1), false), "cut short");
+  CHECK_FAILS(read(whole + 'x', true), "no tensor");
+  CHECK_FAILS(read("this is only text", true), "not a safetensors file");
+  const std::string petabyte = safetensors(
+      R"({"x":{"dtype":"F32","shape":[250000000000000],"data_offsets":[0,1000000000000000]}})");
+  CHECK_FAILS(read(petabyte, true), "1000000.0 GB");
+  CHECK_FAILS(read_safetensors("/dev/zero"), "not a safetensors file");
 }
 
 TEST_CASE_FIXTURE(File, "a save that fails leaves the old file whole, and nothing else") {

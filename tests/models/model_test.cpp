@@ -144,7 +144,8 @@ TEST_CASE("a model file that lies is refused with the cause") {
     about.replace(about.find(truth), truth.size(), lie);
     return from_archive(archive);
   };
-  CHECK_FAILS(claiming(R"("hidden": 6)", R"("hidden": 1000000000)"), honest.origin, "has shape");
+  CHECK_FAILS(claiming(R"("hidden": 6)", R"("hidden": 1000000)"), honest.origin, "has shape");
+  CHECK_FAILS(claiming(R"("hidden": 6)", R"("hidden": 1000000000)"), "hidden", "limit");
   CHECK_FAILS(claiming(R"("hidden": 6)", R"("hidden": 7)"), "must be even");
   CHECK_FAILS(claiming(R"("hidden": 6)", R"("hidden": -6)"), "hidden = -6");
   CHECK_FAILS(claiming(R"("hidden": 6)", R"("hidden": 6.5)"), "hidden = 6.5");

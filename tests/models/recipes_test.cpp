@@ -1,6 +1,7 @@
 // What goes beyond the reference models: subwords, the conditional decoder, the trainer's options
 // and the presets.
 #include <ferry/core/files.h>
+#include <ferry/core/limits.h>
 #include <ferry/models/demo.h>
 #include <ferry/models/evaluate.h>
 
@@ -62,7 +63,7 @@ std::string round_trip(const Subwords& subwords, const Vocabulary& vocabulary,
 
 TEST_CASE("subwords spell their text exactly, however many are asked for") {
   const Pairs pairs = raw_pairs();
-  for (const Index count : {Index{1}, Index{70}, Index{1} << 40}) {
+  for (const Index count : {Index{1}, Index{70}, limits::subwords}) {
     const Subwords subwords = Subwords::learn(pairs, count);
     CHECK((subwords.serialized() == Subwords::learn(pairs, count).serialized()));
     if (count == 70) CHECK(subwords.size() == 70);
@@ -208,7 +209,7 @@ TEST_CASE(
     CHECK(check.passed);
   }
   CHECK_FAILS(Seq2Seq({.attention = nn::Score::dot, .wide_encoder = true}, letters(), letters()),
-              "dot", "256 and 512");
+              "dot", "cannot be wide");
   CHECK_FAILS(Seq2Seq({.tie = Tie::all}, letters(), Vocabulary::marks()), "same vocabulary");
 }
 

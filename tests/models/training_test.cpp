@@ -192,6 +192,41 @@ TEST_CASE("an earlier run is never overwritten") {
   CHECK_FAILS(run(prepare(small(9), digits()), resume), "no checkpoint.safetensors", "--init");
 }
 
+TEST_CASE("a run that ended before it saved a step does not block another") {
+  const TemporaryFolder folder;
+  run(prepare(small(5), prose()), {folder / "clean"});
+  for (const bool resume : {false, true}) {
+    const fs::path out = folder / text_of("retried-", resume);
+    Spoiled diverging([](Index step) { return step >= 20; });
+    CHECK_FAILS(train(diverging, {.steps = 50}, {out}), "diverged");
+    write_file(out / RunFolder::metrics_file, "{\"step\":0,\"tokens\":1,\"loss\":1}\n");
+    run(prepare(small(5), prose()), {out, resume});
+    auto files = contents(out);
+    CHECK((files[RunFolder::checkpoint_file] ==
+           read_file(folder / "clean" / RunFolder::checkpoint_file)));
+    CHECK(count_of(files[RunFolder::metrics_file], "step") == 1);
+
+    fs::remove(out / RunFolder::model_file);
+    CHECK_FAILS(run(prepare(small(5), prose()), {out}), "earlier run");
+  }
+}
+
+TEST_CASE("a checkpoint with impossible counts or bottomless settings is refused") {
+  const Job job = prepare(small(5), prose());
+  Trainer trainer(*job.task, job.options);
+  for (const char* name : {"optimizer_steps", "tokens", "skipped_in_a_row", "output.bias.step"}) {
+    for (const Index count : {Index{-1}, Index{INT64_MAX}}) {
+      Archive saved = trainer.checkpoint();
+      std::ranges::find(saved.tensors, name, &NamedTensor::name)->tensor = tensor<Index>(count);
+      CHECK_FAILS(trainer.restore(saved), "cannot resume", name);
+    }
+  }
+  Archive saved = trainer.checkpoint();
+  saved.metadata[RunFolder::settings_key] = std::string(100'000, '[');
+  CHECK_FAILS(trainer.restore(saved), "nested too deeply");
+  CHECK(trainer.steps() == 0);
+}
+
 TEST_CASE("the earlier best stays the best when validation gets worse after a restart") {
   const TemporaryFolder folder;
   const double best = run(prepare(small(10), prose()), {folder.path()}).best_loss;

@@ -1,5 +1,6 @@
 // The flags of `ferry`. docs/commands.md describes them.
 #include <ferry/cli/commands.h>
+#include <ferry/core/limits.h>
 
 #include <CLI/CLI.hpp>
 #include <charconv>
@@ -100,7 +101,8 @@ void add_config(CLI::App& app) {
 void add_common(CLI::App& app, Flags& flags) {
   app.add_option("--device", flags.device, "auto, cpu, cuda[:N] or sim")->type_name("NAME");
   app.add_flag("--tf32", flags.tf32, "Let a GPU multiply faster, with about three digits");
-  add_count(app, "--threads", flags.threads, "CPU threads (default: all cores)", 1, 1024);
+  add_count(app, "--threads", flags.threads, "CPU threads (default: all cores)", 1,
+            limits::threads);
   app.add_option("--seed", flags.seed, "Seed of all randomness")
       ->type_name("N")
       ->transform(within<std::uint64_t>(0, UINT64_MAX, "a whole number of at least 0"));
@@ -143,12 +145,12 @@ void add_training(CLI::App& app, Flags& flags, const std::vector<Preset>& preset
       ->type_name("")
       ->check(CLI::IsMember(std::vector(names.begin(), names.end())));
   add_choice(app, "--cell", recipe.cell, models::cell_names(), "Kind of recurrent layer");
-  add_count(app, "--layers", recipe.layers, "Recurrent layers", 1, 1000);
-  add_count(app, "--embed", recipe.embed, "Width of a symbol's vector");
-  add_count(app, "--hidden", recipe.hidden, "Width of a layer");
+  add_count(app, "--layers", recipe.layers, "Recurrent layers", 1, limits::layers);
+  add_count(app, "--embed", recipe.embed, "Width of a symbol's vector", 1, limits::width);
+  add_count(app, "--hidden", recipe.hidden, "Width of a layer", 1, limits::width);
   add_share_below_one(app, "--dropout", recipe.dropout, "Share of values to drop");
   add_share_below_one(app, "--embed-dropout", recipe.embed_dropout, "The same for embeddings");
-  add_count(app, "--batch", recipe.batch, "Sequences in a batch");
+  add_count(app, "--batch", recipe.batch, "Sequences in a batch", 1, limits::batch);
   add_count(app, "--accumulate", recipe.accumulate, "Batches in an update");
   add_real(app, "--lr", recipe.lr, "Adam's learning rate");
   add_count(app, "--warmup", recipe.warmup, "First updates, over which the rate rises", 0);
@@ -166,12 +168,11 @@ void add_training(CLI::App& app, Flags& flags, const std::vector<Preset>& preset
 }
 
 void add_search(CLI::App& app, Flags& flags) {
-  add_count(app, "--beam", flags.translate.search.beam, "Hypotheses to keep", 1,
-            models::widest_beam)
+  add_count(app, "--beam", flags.translate.search.beam, "Hypotheses to keep", 1, limits::beam)
       ->capture_default_str();
   add_real(app, "--length-penalty", flags.translate.search.length_penalty,
            "Power of the length that divides a score; more gives longer results", 0,
-           models::most_length_penalty, text_of("from 0 to ", models::most_length_penalty))
+           limits::length_penalty, text_of("from 0 to ", limits::length_penalty))
       ->capture_default_str();
   add_count(app, "--batch", flags.translate.batch, "Sentences to translate at once")
       ->capture_default_str();
@@ -232,7 +233,8 @@ class Program {
     add_training(app, flags_, models::text_presets());
     add_share_below_one(app, "--weight-dropout", flags_.recipe.weight_dropout,
                         "Share of the recurrent weights to drop");
-    add_count(app, "--seq-len", flags_.recipe.seq_len, "Characters that a gradient reaches back");
+    add_count(app, "--seq-len", flags_.recipe.seq_len, "Characters that a gradient reaches back", 1,
+              limits::seq_len);
     add_common(app, flags_);
   }
 
@@ -258,10 +260,11 @@ class Program {
     add_share(app, "--teacher-forcing", recipe.teacher_forcing,
               "Share of batches in which the decoder reads the true words");
     add_switch(app, "valid-bleu", recipe.valid_bleu, "Measure BLEU when validating");
-    add_count(app, "--valid-beam", recipe.valid_beam, "The beam for that", 1, models::widest_beam);
+    add_count(app, "--valid-beam", recipe.valid_beam, "The beam for that", 1, limits::beam);
     add_choice(app, "--keep-best", recipe.keep_best, criterion_names(),
                "What makes a model the best");
-    add_count(app, "--subwords", recipe.subwords, "Pieces of words to learn; 0 for whole words", 0);
+    add_count(app, "--subwords", recipe.subwords, "Pieces of words to learn; 0 for whole words", 0,
+              limits::subwords);
     add_count(app, "--min-count", recipe.min_count,
               "Rarer words are read as <unk>, and rarer subwords are split");
     add_count(app, "--max-tokens", recipe.max_tokens, "Tokens in a batch, padding included");

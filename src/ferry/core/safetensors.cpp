@@ -1,12 +1,11 @@
 #include <ferry/core/error.h>
 #include <ferry/core/files.h>
 #include <ferry/core/kernels.h>
+#include <ferry/core/limits.h>
 #include <ferry/core/safetensors.h>
 
 #include <bit>
-#include <fstream>
 #include <nlohmann/json.hpp>
-#include <sstream>
 #include <unordered_map>
 
 namespace ferry {
@@ -16,9 +15,6 @@ static_assert(std::endian::native == std::endian::little, "safetensors is little
 
 using Json = nlohmann::json;
 using HeaderSize = std::uint64_t;
-
-constexpr HeaderSize largest_header = 100'000'000;  // the format's own limit
-constexpr int deepest_json = 32;
 
 float from_half(std::uint16_t half) {
   const std::uint32_t magnitude = half & 0x7fffU;
@@ -33,18 +29,16 @@ float from_half(std::uint16_t half) {
 float from_bfloat(std::uint16_t bits) { return std::bit_cast<float>(std::uint32_t{bits} << 16U); }
 bool from_byte(std::uint8_t byte) { return byte != 0; }
 
-void read_bytes(std::istream& in, void* place, std::size_t size) {
-  if (!in.read(static_cast<char*>(place), static_cast<std::streamsize>(size))) {
-    fail("it could not be read to its end");
-  }
+void read_bytes(InputFile& in, void* place, std::size_t size) {
+  if (in.read(place, size) < size) fail("it is cut short, within its tensors");
 }
 
-void as_stored(std::istream& in, const Array& out) {
+void as_stored(InputFile& in, const Array& out) {
   read_bytes(in, out.host_data<void>(), out.bytes());
 }
 
 template <class Stored, auto Convert>
-void decode(std::istream& in, const Array& out) {
+void decode(InputFile& in, const Array& out) {
   std::array<Stored, 1 << 15> buffer;
   auto* values = out.host_data<decltype(Convert(Stored{}))>();
   for (Index left = out.count(); left > 0; left -= std::ssize(buffer)) {
@@ -58,7 +52,7 @@ struct Encoding {
   std::string_view name;
   DType dtype;
   std::uint64_t size;
-  void (*decode)(std::istream&, const Array&);
+  void (*decode)(InputFile&, const Array&);
 };
 
 // A dtype is written in the first encoding that has it.
@@ -73,13 +67,8 @@ constexpr std::array encodings{
 };
 
 Json parse_object(std::string_view text, std::string_view what) {
-  Json json = Json::parse(
-      text,
-      [what](int depth, Json::parse_event_t, Json&) {
-        if (depth > deepest_json) fail(what, " is nested too deeply");
-        return true;
-      },
-      false);
+  limits::check_json(text, what);
+  Json json = Json::parse(text, nullptr, false);
   if (!json.is_object()) fail(what, " is not a JSON object");
   return json;
 }
@@ -112,15 +101,17 @@ Entry parse_entry(const std::string& name, const Json& json) {
 }
 
 /// Checks that the entries tile the data, so that a small file cannot ask for much memory.
-void check_layout(std::vector<Entry>& entries, std::uint64_t data_size) {
+void check_layout(std::vector<Entry>& entries, std::optional<std::uint64_t> data_size) {
   std::ranges::sort(entries, {}, [](const Entry& e) { return std::pair(e.begin, e.end); });
   std::uint64_t next = 0;
   for (const Entry& entry : entries) {
     if (entry.begin != next) fail("'", entry.name, "' overlaps another tensor or follows a gap");
     next = entry.end;
   }
-  if (next > data_size) fail("it is cut short: ", next - data_size, " bytes are missing");
-  if (next < data_size) fail("it has ", data_size - next, " bytes that belong to no tensor");
+  const std::uint64_t size = data_size.value_or(next);
+  if (next > size) fail("it is cut short: ", next - size, " bytes are missing");
+  if (next < size) fail("it has ", size - next, " bytes that belong to no tensor");
+  limits::check_memory(static_cast<double>(size), "loading it");
 }
 
 Json ferry_metadata(const Metadata& metadata) {
@@ -128,18 +119,25 @@ Json ferry_metadata(const Metadata& metadata) {
   return found == metadata.end() ? Json::object() : parse_object(found->second, "the metadata");
 }
 
-/// Each tensor is read straight into its own memory.
-Archive parse_archive(std::istream& in, std::uint64_t size) {
-  HeaderSize header_size = 0;
-  if (size > sizeof header_size) read_bytes(in, &header_size, sizeof header_size);
-  if (header_size == 0 || header_size > largest_header || in.peek() != '{') {
-    fail("it is not a safetensors file");
-  }
-  size -= sizeof header_size;
-  if (header_size > size) fail("it is cut short, within its header");
-  std::string header_text(header_size, '\0');
-  read_bytes(in, header_text.data(), header_size);
+std::string read_header(InputFile& in) {
+  HeaderSize size = 0;
+  char first = 0;
+  in.read(&size, sizeof size);
+  in.read(&first, 1);
+  if (size == 0 || size > INT64_MAX || first != '{') fail("it is not a safetensors file");
+  limits::check(static_cast<Index>(size), limits::header_bytes, "the size of its header in bytes");
+  std::string text = first + in.read_up_to(size - 1);
+  if (text.size() < size) fail("it is cut short, within its header");
+  return text;
+}
+
+/// Each tensor is read straight into its own memory. A pipe has no size to check the header
+/// against, but memory is only touched as its bytes arrive.
+Archive parse_archive(InputFile& in) {
+  const std::string header_text = read_header(in);
   const Json header = parse_object(header_text, "the header");
+  std::optional<std::uint64_t> data_size = in.size();
+  if (data_size) *data_size -= sizeof(HeaderSize) + header_text.size();
 
   Archive archive;
   archive.metadata = header.value("__metadata__", Metadata{});
@@ -156,13 +154,14 @@ Archive parse_archive(std::istream& in, std::uint64_t size) {
   for (const auto& [name, json] : header.items()) {
     if (name != "__metadata__") entries.push_back(parse_entry(name, json));
   }
-  check_layout(entries, size - header_size);
+  check_layout(entries, data_size);
   std::unordered_map<std::string, Tensor> stored;
   for (const Entry& entry : entries) {
     const Array values = Array::empty(entry.shape, entry.encoding->dtype, Device::cpu());
     entry.encoding->decode(in, values);
     archive.tensors.push_back({entry.name, stored[entry.name] = Tensor(values)});
   }
+  if (!in.read_up_to(1).empty()) fail("it ends in bytes that belong to no tensor");
   for (const auto& [alias, name] : about.value("tied", Metadata{})) {
     if (!stored.contains(name) || stored.contains(alias)) {
       fail("'", alias, "' cannot be tied to '", name, "'");
@@ -172,29 +171,16 @@ Archive parse_archive(std::istream& in, std::uint64_t size) {
   return archive;
 }
 
-/// The file and its size. A pipe tells its size only once it has been read.
-std::pair<std::unique_ptr<std::istream>, std::uint64_t> opened(const std::filesystem::path& path) {
-  std::error_code ignored;
-  if (std::filesystem::is_regular_file(path, ignored)) {
-    auto file = std::make_unique<std::ifstream>(path, std::ios::binary | std::ios::ate);
-    const std::streamoff size = file->tellg();
-    if (file->seekg(0)) return {std::move(file), size};
-  }
-  std::string bytes = read_file(path);  // or it says why that cannot be done
-  const std::size_t size = bytes.size();
-  return {std::make_unique<std::istringstream>(std::move(bytes)), size};
-}
-
 }  // namespace
 
 Archive read_safetensors(const std::filesystem::path& path) {
-  const auto [in, size] = opened(path);
+  InputFile in(path);
   try {
-    Archive archive = parse_archive(*in, size);
+    Archive archive = parse_archive(in);
     archive.origin = path.string();
     return archive;
-  } catch (const OutOfMemory&) {
-    throw;
+  } catch (const OutOfMemory& error) {
+    fail<OutOfMemory>("cannot load ", path.string(), ": ", error.what());
   } catch (const Error& error) {
     fail("cannot load ", path.string(), ": ", error.what());
   } catch (const Json::exception& error) {
@@ -246,7 +232,8 @@ void write_safetensors(const std::filesystem::path& path, const Archive& archive
   }
   text.append(-text.size() % sizeof(HeaderSize), ' ');
   const HeaderSize header_size = text.size();
-  if (header_size > largest_header) fail("save: the names and metadata take more than 100 MB");
+  limits::check(std::ssize(text), limits::header_bytes, "save: the size of the header in bytes");
+  limits::check_json(text, "save: the header");
   pieces[0] = {reinterpret_cast<const char*>(&header_size), sizeof header_size};
   pieces[1] = text;
   write_file(path, pieces);

@@ -1,4 +1,5 @@
 #include <ferry/core/error.h>
+#include <ferry/core/limits.h>
 #include <ferry/core/shape.h>
 
 namespace ferry {
@@ -27,11 +28,11 @@ std::ostream& operator<<(std::ostream& out, const Shape& shape) {
 }
 
 Index checked_count(const Shape& shape) {
-  constexpr Index limit = Index{1} << 56;
   Index bound = 1;  // leaves out empty axes, so that strides cannot overflow either
   for (const Index size : shape) {
     if (size < 0) fail("the shape ", shape, " has a negative size");
-    if (__builtin_mul_overflow(bound, std::max<Index>(size, 1), &bound) || bound > limit) {
+    if (__builtin_mul_overflow(bound, std::max<Index>(size, 1), &bound) ||
+        bound > limits::elements) {
       fail("the shape ", shape, " has too many elements");
     }
   }

@@ -16,3 +16,4 @@ target_link_libraries(ferry_models PUBLIC ferry::ferry
                                            ${UTF8PROC_LIBRARY} ${SENTENCEPIECE_TRAIN_LIBRARY}
                                            ${SENTENCEPIECE_LIBRARY})
 ferry_warnings(ferry_models)
+ferry_fuzzed(model.cpp pair_files.cpp subwords.cpp subwords_check.cpp text.cpp trainer.cpp)

@@ -1,4 +1,4 @@
-#include <ferry/core/error.h>
+#include <ferry/core/limits.h>
 #include <ferry/models/batches.h>
 #include <ferry/ops/create.h>
 
@@ -74,11 +74,25 @@ PairBatch PairBatch::of(std::span<const Ids> sources, std::span<const Ids> targe
   return batch;
 }
 
+void check_lengths(const Pairs& pairs) {
+  for (Index row = 0; row < pairs.size(); ++row) {
+    const Index source = std::ssize(pairs.source[row]);
+    const Index target = std::ssize(pairs.target[row]);
+    const Index line = row < std::ssize(pairs.lines) ? pairs.lines[row] : row + 1;
+    limits::check(std::max(source, target), limits::sentence_tokens, pairs.name, ", line ", line,
+                  ": the number of tokens");
+    limits::check(source * target, limits::attention_weights, pairs.name, ", line ", line,
+                  ": the product of its ", source, " and ", target, " tokens");
+  }
+}
+
 PairEncoder::PairEncoder(const Pairs& pairs, const Vocabulary& source_words,
                          const Vocabulary& target_words)
     : pairs_(&pairs),
       source_ids_(ids_in(source_words, pairs.source)),
-      target_ids_(ids_in(target_words, pairs.target)) {}
+      target_ids_(ids_in(target_words, pairs.target)) {
+  check_lengths(pairs);
+}
 
 PairBatch PairEncoder::batch(std::span<const Index> rows) const {
   return PairBatch::of(renumbered(pairs_->source, rows, source_ids_),

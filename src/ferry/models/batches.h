@@ -26,6 +26,9 @@ struct PairBatch {
   FERRY_MEMBERS(source, inputs, targets, owners);
 };
 
+/// Throws, naming its line, if a pair is too long to train on or to score.
+void check_lengths(const Pairs& pairs);
+
 /// Makes batches of a corpus for a model's vocabularies. The corpus must outlive it.
 class PairEncoder {
  public:

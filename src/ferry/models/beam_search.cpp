@@ -1,3 +1,4 @@
+#include <ferry/core/limits.h>
 #include <ferry/models/beam_search.h>
 #include <ferry/models/model.h>
 
@@ -200,16 +201,27 @@ class Search {
 
 }  // namespace
 
+void check_searchable(Index tokens, const BeamOptions& options, std::string_view place) {
+  limits::check(tokens, limits::sentence_tokens, place, ": the number of tokens");
+  limits::check(tokens * std::clamp<Index>(options.beam, 1, limits::beam), limits::beam_tokens,
+                place, ": the beam times the number of tokens");
+  if (options.attention) {
+    limits::check(tokens * tokens, limits::attention_weights, place,
+                  ": to keep its attention, the square of its ", tokens, " tokens");
+  }
+}
+
 std::vector<std::vector<Hypothesis>> beam_search(const Seq2Seq& model, std::span<const Ids> sources,
                                                  const BeamOptions& options) {
   check_not_training("translate", model);
-  if (options.beam < 1 || options.beam > widest_beam) {
-    fail("translate: the beam must be from 1 to ", widest_beam, ", not ", options.beam);
+  if (options.beam < 1 || options.beam > limits::beam) {
+    fail("translate: the beam must be from 1 to ", limits::beam, ", not ", options.beam);
   }
-  if (!(options.length_penalty >= 0 && options.length_penalty <= most_length_penalty)) {
-    fail("translate: the length penalty must be from 0 to ", most_length_penalty, ", not ",
+  if (!(options.length_penalty >= 0 && options.length_penalty <= limits::length_penalty)) {
+    fail("translate: the length penalty must be from 0 to ", limits::length_penalty, ", not ",
          options.length_penalty);
   }
+  for (const Ids& source : sources) check_searchable(std::ssize(source), options, "translate");
   if (sources.empty()) return {};
   const NoGrad no_grad;
   return Search(model, sources, options).run();

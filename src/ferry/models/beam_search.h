@@ -4,9 +4,6 @@
 
 namespace ferry::models {
 
-inline constexpr Index widest_beam = 10'000;
-inline constexpr double most_length_penalty = 10;
-
 struct BeamOptions {
   Index beam = 5;
   /// A result has at most `length_factor * source + length_margin` tokens, end marks included.
@@ -23,6 +20,9 @@ struct Hypothesis {
   /// For each word and the end mark, its weights on the source's words and end mark.
   std::vector<std::vector<float>> attention;
 };
+
+/// Throws if a source of that many tokens is too long to search. `place` begins the message.
+void check_searchable(Index tokens, const BeamOptions& options, std::string_view place);
 
 /// For each source, which has no marks, the hypotheses that ended, best first. A sentence is
 /// finished when `beam` of them have. Many threads may search with one model at once.

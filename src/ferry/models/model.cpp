@@ -1,3 +1,4 @@
+#include <ferry/core/limits.h>
 #include <ferry/models/model.h>
 #include <ferry/models/run_folder.h>
 #include <fmt/format.h>
@@ -5,14 +6,14 @@
 #include <charconv>
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <set>
 
 namespace ferry::models {
 namespace {
 
 using Json = nlohmann::ordered_json;
+using Parsed = nlohmann::json;  // an ordered object takes quadratic time to parse
 using Shapes = std::map<std::string, Shape>;
-
-constexpr Index largest_size = Index{1} << 30;  // so that a sum of a few cannot overflow
 
 constexpr std::string_view kind_of(const CharRnn*) { return "char-rnn"; }
 constexpr std::string_view kind_of(const Seq2Seq*) { return "seq2seq"; }
@@ -58,28 +59,28 @@ Json to_json(const Config& config) {
 }
 
 template <Setting T>
-std::optional<T> setting_from(const Json& json) {
+std::optional<T> setting_from(const Parsed& json) {
   if constexpr (std::is_enum_v<T>) {
     const auto& names = names_of(T{});
     if (json.is_string() && names.contains(json)) return names.at(json);
   } else if constexpr (std::same_as<T, bool>) {
     if (json.is_boolean()) return json.get<T>();
   } else if constexpr (std::integral<T>) {
-    if (json.is_number_integer() && json >= 1 && json <= largest_size) return json.get<T>();
+    if (json.is_number_integer() && json >= 1 && json <= INT32_MAX) return json.get<T>();
   } else {
     if (json.is_number() && json >= 0 && json <= 1) return json.get<T>();
   }
   return {};
 }
 
-const Json& member(const Json& object, const char* key) {
+const Parsed& member(const Parsed& object, const char* key) {
   if (!object.contains(key)) fail("its description has no '", key, "'");
   return object[key];
 }
 
 template <class Config>
-Config config_from(const Json& about) {
-  const Json& json = member(about, "config");
+Config config_from(const Parsed& about) {
+  const Parsed& json = member(about, "config");
   Config config;
   traverse(config, [&](std::same_as<std::optional<double>> auto& value, const Path& path) -> void {
     if (json.contains(path.dotted())) value.emplace();
@@ -87,7 +88,7 @@ Config config_from(const Json& about) {
   traverse(config, [&]<Setting T>(T& value, const Path& path) -> void {
     const std::string name = path.dotted();
     if (!is_required(name) && !json.contains(name)) return;
-    const Json& given = member(json, name.c_str());
+    const Parsed& given = member(json, name.c_str());
     const auto setting = setting_from<T>(given);
     if (!setting) fail("its config cannot have ", name, " = ", given.dump());
     value = *setting;
@@ -95,11 +96,11 @@ Config config_from(const Json& about) {
   return config;
 }
 
-Vocabulary vocabulary_from(const Json& about, const std::string& key,
+Vocabulary vocabulary_from(const Parsed& about, const std::string& key,
                            bool (*is_symbol)(std::string_view), std::string_view symbol_kind) {
-  const Json& list = member(about, key.c_str());
+  const Parsed& list = member(about, key.c_str());
   if (!list.is_array() || list.empty()) fail("its ", key, " is not a list of symbols");
-  for (const Json& symbol : list) {
+  for (const Parsed& symbol : list) {
     if (!symbol.is_string() || !is_symbol(symbol.get_ref<const std::string&>())) {
       fail("its ", key, " has ", symbol.dump(), ", which is not one ", symbol_kind);
     }
@@ -114,7 +115,7 @@ std::string to_json(const Subwords& subwords) {
                      fmt::join(std::vector<std::uint8_t>(bytes.begin(), bytes.end()), ""));
 }
 
-Subwords subwords_from(const Json& about) {
+Subwords subwords_from(const Parsed& about) {
   if (!about.contains("subwords")) return {};
   if (!about["subwords"].is_string()) fail("its subwords are not a string");
   const auto& digits = about["subwords"].get_ref<const std::string&>();
@@ -179,19 +180,39 @@ Shapes shapes_of(const Seq2Seq& model) {
   return shapes;
 }
 
-/// The model is built at the smallest widths and then given the archive's tensors, so a file that
+/// The model with all its parameters, but at the smallest widths. `shapes_of` gives their real
+/// ones.
+template <class Net, class Config, class... Vocabularies>
+Net outline(const Config& config, Vocabularies... vocabularies) {
+  limits::check(config.layers, limits::layers, "the number of layers");
+  limits::check(config.embed, limits::width, "the width 'embed'");
+  limits::check(config.hidden, limits::width, "the width 'hidden'");
+  Config narrow = config;
+  narrow.embed = narrow.hidden = 2;
+  const ScopedStream unused_weights({});
+  Net model(narrow, std::move(vocabularies)...);
+  model.config = config;
+  return model;
+}
+
+Index parameters_of(const auto& outlined) {
+  const Shapes shapes = shapes_of(outlined);
+  std::set<const void*> counted;
+  Index count = 0;
+  for (const auto& [name, tensor] : state_dict(outlined)) {
+    if (counted.insert(tensor.identity()).second) count += shapes.at(name).count();
+  }
+  return count;
+}
+
+/// The model is outlined and then given the archive's tensors, so a file that
 /// lies costs no memory, and an honest one costs neither random numbers nor a copy.
 template <class Net, class Config, class... Vocabularies>
 Net assemble(Archive& archive, const Config& config, Vocabularies... vocabularies) {
   if (config.layers > std::ssize(archive.tensors)) {
     fail("its config claims ", config.layers, " layers, but it has too few tensors for that");
   }
-  Config narrow = config;
-  narrow.embed = narrow.hidden = 2;
-  const ScopedStream unused_weights({});
-  Net model(narrow, std::move(vocabularies)...);
-  model.config = config;
-
+  Net model = outline<Net>(config, std::move(vocabularies)...);
   const Shapes shapes = shapes_of(model);
   std::map<const void*, const Parameter*> owners;
   std::map<std::string, Tensor> unused;
@@ -225,8 +246,8 @@ Net assemble(Archive& archive, const Config& config, Vocabularies... vocabularie
 
 Model parse_model(Archive& archive) {
   const auto text = archive.metadata.find("ferry");
-  const Json about =
-      text == archive.metadata.end() ? Json() : Json::parse(text->second, nullptr, false);
+  const Parsed about =
+      text == archive.metadata.end() ? Parsed() : Parsed::parse(text->second, nullptr, false);
   if (!about.contains("model")) fail("it holds tensors, but no description of a ferry model");
   if (about["model"] == "char-rnn") {
     return assemble<CharRnn>(archive, config_from<CharConfig>(about),
@@ -298,6 +319,15 @@ const std::map<std::string, Tie>& tie_names() {
   static const std::map<std::string, Tie> names{
       {"none", Tie::none}, {"output", Tie::output}, {"all", Tie::all}};
   return names;
+}
+
+Index count_parameters(const CharConfig& config, const Vocabulary& characters) {
+  return parameters_of(outline<CharRnn>(config, characters));
+}
+
+Index count_parameters(const Seq2SeqConfig& config, const Vocabulary& source,
+                       const Vocabulary& target) {
+  return parameters_of(outline<Seq2Seq>(config, source, target));
 }
 
 Archive to_archive(const CharRnn& model) { return archive_of(model); }

@@ -1,5 +1,5 @@
 // Sentence pairs from two aligned files, or from a table as people and spreadsheets save it.
-#include <ferry/core/error.h>
+#include <ferry/core/limits.h>
 #include <ferry/models/corpus.h>
 
 namespace ferry::models {
@@ -39,11 +39,12 @@ void rejoin(std::vector<std::string>& fields, std::size_t columns) {
     std::string joined = fields[first];
     for (std::size_t last = first + 1; last <= first + fields.size() - columns; ++last) {
       joined += '\t' + fields[last];
+      if (std::ranges::count(fields[last], '"') % 2 == 0) continue;  // it cannot close the field
       if (const auto plain = unquoted(joined)) {
         fields[first] = *plain;
         fields.erase(fields.begin() + first + 1, fields.begin() + last + 1);
-        break;
       }
+      break;
     }
   }
 }
@@ -51,6 +52,8 @@ void rejoin(std::vector<std::string>& fields, std::size_t columns) {
 /// The next row that is not blank.
 std::optional<Row> next_row(LineReader& reader) {
   while (const auto line = reader.next()) {
+    limits::check(std::ranges::count(*line, '\t') + 1, limits::columns, reader.name(), ", line ",
+                  reader.line(), ": the number of columns");
     Row row{reader.line(), {""}};
     for (const char c : *line) {
       if (c == '\t') {

@@ -1,3 +1,4 @@
+#include <ferry/core/limits.h>
 #include <ferry/models/recipe.h>
 
 namespace ferry::models {
@@ -128,6 +129,13 @@ void inherit(Net& model, const Net& earlier) {
   });
 }
 
+/// A model is built on the host. Training there adds its gradients and Adam's two moments.
+void check_model_fits(const Recipe& recipe, Index parameters) {
+  const double copies = recipe.device.is_host() ? 4 : 1;
+  limits::check_memory(static_cast<double>(parameters) * copies * sizeof(float),
+                       text_of("training a model of ", parameters, " parameters"));
+}
+
 template <class Net, class... Vocabularies>
 Net build(const Recipe& recipe, const decltype(Net::config)& config,
           const std::optional<Net>& earlier, Vocabularies... vocabularies) {
@@ -208,6 +216,7 @@ Seq2Seq model_for(const Recipe& recipe, const PairPreset& preset, const Pairs& t
   target = words(config.tie == Tie::all ? source : target, training.target, "target");
   if (config.tie == Tie::all) source = target;
 
+  check_model_fits(recipe, count_parameters(config, source, target));
   Seq2Seq model = build(recipe, config, earlier, std::move(source), std::move(target), subwords);
   if (!earlier) {
     const Vocabulary& symbols = model.target_vocabulary;
@@ -220,6 +229,7 @@ Seq2Seq model_for(const Recipe& recipe, const PairPreset& preset, const Pairs& t
 BatchLimits batch_limits(const Recipe& recipe, const PairPreset& preset) {
   BatchLimits limits = recipe.batch || recipe.max_tokens ? BatchLimits{} : preset.batch;
   take(limits.sentences, recipe.batch);
+  limits::check(limits.sentences, limits::batch, "train: the batch");
   if (limits.tokens == 0) limits.tokens = checked_count({limits.sentences, long_sentence});
   take(limits.tokens, recipe.max_tokens);
   return limits;
@@ -243,10 +253,11 @@ Job prepare(const Recipe& recipe, Text training, std::optional<Text> validation)
   std::ranges::sort(characters);
   const auto earlier =
       recipe.init.empty() ? std::nullopt : std::optional(load_char_rnn(recipe.init));
-  CharRnn model =
-      build(recipe, with_choices(earlier ? earlier->config : preset.model, recipe), earlier,
-            extended(earlier ? earlier->vocabulary : Vocabulary(), characters, recipe, "characters",
-                     job.notes));
+  const CharConfig config = with_choices(earlier ? earlier->config : preset.model, recipe);
+  Vocabulary vocabulary = extended(earlier ? earlier->vocabulary : Vocabulary(), characters, recipe,
+                                   "characters", job.notes);
+  check_model_fits(recipe, count_parameters(config, vocabulary));
+  CharRnn model = build(recipe, config, earlier, std::move(vocabulary));
   job.notes.push_back(text_of("char-rnn on ", recipe.device, ": ", model.parameter_count(),
                               " parameters, ", model.vocabulary.size(), " symbols; ",
                               training.size(), " characters to train on, ", validation->size(),
@@ -261,6 +272,7 @@ Job prepare(const Recipe& recipe, Pairs training, std::optional<Pairs> validatio
   const PairPreset& preset = preset_of(recipe, pair_presets());
   Job job{nullptr, with_choices(preset.training, recipe), {}};
   divide(recipe, training, validation, job.notes);
+  check_lengths(training);  // in words, before any time goes to subwords
   Seq2Seq model = model_for(recipe, preset, training, job.notes);
   job.notes.push_back(text_of("seq2seq on ", recipe.device, ": ", model.parameter_count(),
                               " parameters, ", model.source_vocabulary.size(), " source and ",

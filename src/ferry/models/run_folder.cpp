@@ -1,6 +1,6 @@
 #include <fcntl.h>
-#include <ferry/core/error.h>
 #include <ferry/core/files.h>
+#include <ferry/core/limits.h>
 #include <ferry/models/plot.h>
 #include <ferry/models/run_folder.h>
 #include <sys/file.h>
@@ -71,7 +71,16 @@ RunFolder::Lock::Lock(const fs::path& folder) {
 
 RunFolder::Lock::~Lock() { ::close(descriptor); }
 
-RunFolder::RunFolder(fs::path path, bool resume) : path_(std::move(path)), lock_(path_) {
+/// Its checkpoint only marks the folder as ferry's: the command alone decides what is in it.
+bool RunFolder::holds_unstarted_run() const {
+  if (has(model_file) || !has(checkpoint_file)) return false;
+  const Archive saved = read_safetensors(path_ / checkpoint_file);
+  const auto steps = std::ranges::find(saved.tensors, "optimizer_steps", &NamedTensor::name);
+  return saved.metadata.contains(settings_key) && steps != saved.tensors.end() &&
+         steps->tensor.count() == 1 && steps->tensor.item() == 0;
+}
+
+void RunFolder::check_earlier_run(bool resume) const {
   for (const char* file : all_files) {
     if (!has(file)) continue;
     if (!resume) {
@@ -83,8 +92,17 @@ RunFolder::RunFolder(fs::path path, bool resume) : path_(std::move(path)), lock_
            "; to start from a model, use --init and another --out");
     }
   }
-  // A run that was killed while saving has left its draft behind.
+}
+
+RunFolder::RunFolder(fs::path path, bool resume)
+    : path_(std::move(path)), lock_(path_), unstarted_(holds_unstarted_run()) {
   std::error_code ignored;
+  if (unstarted_) {
+    fs::remove(path_ / metrics_file, ignored);
+  } else {
+    check_earlier_run(resume);
+  }
+  // A run that was killed while saving has left its draft behind.
   for (const auto& entry : fs::directory_iterator(path_, ignored)) {
     const fs::path name = entry.path().filename();
     if (name.extension() == ".partial" && std::ranges::count(all_files, name.stem().stem()) > 0) {
@@ -99,7 +117,7 @@ bool RunFolder::has(const char* file) const {
 }
 
 std::optional<Archive> RunFolder::checkpoint() const {
-  if (!has(checkpoint_file)) return {};
+  if (unstarted_ || !has(checkpoint_file)) return {};
   return read_safetensors(path_ / checkpoint_file);
 }
 
@@ -107,6 +125,7 @@ Validation RunFolder::best(Index step) const {
   if (!has(model_file)) return {step};
   Archive model = read_safetensors(path_ / model_file);
   const auto noted = [&model](const char* key) {
+    limits::check_json(model.metadata[key], model.origin);
     return Json::parse(model.metadata[key], nullptr, false);
   };
   if (!noted(loss_key).is_number()) {

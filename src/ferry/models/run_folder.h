@@ -36,8 +36,10 @@ class RunFolder {
   static constexpr const char* settings_key = "training";
 
   /// Makes the folder if need be. Throws if it is in use, or holds a run that is not to be resumed.
+  /// A run that ended before it saved a step is forgotten.
   RunFolder(std::filesystem::path path, bool resume);
 
+  /// That of the run to resume.
   std::optional<Archive> checkpoint() const;
   /// That of the saved model. If its file does not say at which step it was saved, then at `step`.
   Validation best(Index step) const;
@@ -61,9 +63,12 @@ class RunFolder {
   };
 
   bool has(const char* file) const;
+  bool holds_unstarted_run() const;
+  void check_earlier_run(bool resume) const;
 
   std::filesystem::path path_;
   Lock lock_;
+  bool unstarted_;
   std::vector<Report> reports_;
 };
 

@@ -45,6 +45,9 @@ Tensor unroll(const Seq2Seq::Encoded& encoded, const Lengths& lengths, const Pac
 }  // namespace
 
 Index Seq2SeqConfig::encoder_hidden() const {
+  if (attention == nn::Score::dot && context() != hidden) {
+    fail("seq2seq: dot scores need queries and values of one width, so the encoder cannot be wide");
+  }
   if (bidirectional && context() % 2 != 0) {
     fail("seq2seq: hidden must be even for a bidirectional encoder, not ", hidden);
   }

@@ -1,5 +1,6 @@
-#include <ferry/core/error.h>
+#include <ferry/core/limits.h>
 #include <ferry/models/subwords.h>
+#include <ferry/models/subwords_check.h>
 #include <sentencepiece_trainer.h>
 
 #include <map>
@@ -66,6 +67,7 @@ std::string_view longest_known(std::string_view text, const Vocabulary& vocabula
 struct Subwords::Model : sentencepiece::SentencePieceProcessor {};
 
 Subwords::Subwords(std::string_view bytes) {
+  check_plain_merges(bytes);
   auto model = std::make_shared<Model>();
   check(model->LoadFromSerializedProto(bytes), "its subwords are damaged");
   model_ = std::move(model);
@@ -73,6 +75,7 @@ Subwords::Subwords(std::string_view bytes) {
 
 Subwords Subwords::learn(const Pairs& pairs, Index count) {
   if (count < 1) fail("subwords: there must be at least 1, not ", count);
+  limits::check(count, limits::subwords, "subwords: their number");
   WordCounts counts;
   for (const Sentences* side : {&pairs.source, &pairs.target}) {
     const std::vector<Index> uses = side->counts();
@@ -83,7 +86,7 @@ Subwords Subwords::learn(const Pairs& pairs, Index count) {
   std::set<std::string> characters{std::string(word_start)};
   for (const std::string& word : counts | std::views::keys) add_characters(characters, word);
   const Index fewest = std::ssize(characters) + 1;  // with SentencePiece's <unk>
-  const Index pieces = std::clamp<Index>(count, fewest, std::numeric_limits<Id>::max());
+  const Index pieces = std::max(count, fewest);
 
   const std::unordered_map<std::string, std::string> options{
       {"model_type", "bpe"},

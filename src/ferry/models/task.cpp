@@ -1,3 +1,4 @@
+#include <ferry/core/limits.h>
 #include <ferry/models/evaluate.h>
 #include <ferry/models/task.h>
 
@@ -35,6 +36,17 @@ class Fingerprint {
   std::uint64_t hash_ = 0xcbf29ce484222325;
 };
 
+/// How many values a token leaves in the recurrent layers for the backward pass, at least.
+double gate_values(const auto& config) {
+  return static_cast<double>(config.layers * gate_count(config.cell) * config.hidden);
+}
+
+/// A GPU needs no such check: it refuses at once what it does not have.
+void check_batch_fits(Device device, double values, std::string_view batch) {
+  if (device.is_host())
+    limits::check_memory(values * sizeof(float), text_of("training on ", batch));
+}
+
 class TextTask final : public Task {
  public:
   TextTask(CharRnn network, Text training, Text validation, Index batch, Index steps)
@@ -44,6 +56,8 @@ class TextTask final : public Task {
         batch_(batch),
         steps_(steps) {
     if (batch < 1 || steps < 1) fail("train: the batch and its length must be at least 1");
+    limits::check(batch, limits::batch, "train: the batch");
+    limits::check(steps, limits::seq_len, "train: seq-len");
     if (const Index needed = checked_count({batch, steps}) + 1; training_.size() < needed) {
       fail(training_.name, " has ", training_.size(), " characters to train on, but --batch ",
            batch, " and --seq-len ", steps, " need at least ", needed,
@@ -53,6 +67,10 @@ class TextTask final : public Task {
       fail(validation_.name, " has ", validation_.size(),
            " characters, but validation needs at least 2");
     }
+    check_batch_fits(
+        net().device(),
+        static_cast<double>(batch * steps) * (gate_values(net().config) + net().vocabulary.size()),
+        text_of("--batch ", batch, " with --seq-len ", steps));
     training_.renumber(net().vocabulary);
     validation_.renumber(net().vocabulary);
   }
@@ -109,6 +127,12 @@ class PairTask final : public Task {
     if (!(objective.teacher_forcing >= 0 && objective.teacher_forcing <= 1)) {
       fail("train: teacher forcing must be from 0 to 1, not ", objective.teacher_forcing);
     }
+    check_lengths(net().split(validation_));  // now, and not after the first epoch
+    const auto& largest = *std::ranges::max_element(
+        groups_, {}, [this](const auto& rows) { return values_for(rows); });
+    check_batch_fits(net().device(), values_for(largest),
+                     text_of("a batch of ", largest.size(), " pairs of up to ",
+                             training_.source[largest.back()].size(), " source tokens"));
   }
 
   Index steps_per_epoch() const override { return std::ssize(groups_); }
@@ -139,6 +163,21 @@ class PairTask final : public Task {
 
  private:
   const Seq2Seq& net() const { return std::get<Seq2Seq>(model); }
+
+  /// How many values a batch leaves for the backward pass, at least.
+  double values_for(std::span<const Index> rows) const {
+    const Seq2SeqConfig& config = net().config;
+    const Index score_width = config.attention == nn::Score::additive ? config.hidden : 1;
+    double values = 0;
+    for (const Index row : rows) {
+      const Index source = std::ssize(training_.source[row]);
+      const Index target = std::ssize(training_.target[row]);
+      values +=
+          static_cast<double>(source + target) * gate_values(config) +
+          static_cast<double>(target * (net().target_vocabulary.size() + source * score_width));
+    }
+    return values;
+  }
 
   Pairs training_, validation_;
   BatchLimits limits_;

@@ -1,5 +1,5 @@
 #include <fcntl.h>
-#include <ferry/core/error.h>
+#include <ferry/core/limits.h>
 #include <ferry/models/text.h>
 #include <fmt/core.h>
 #include <iconv.h>
@@ -25,6 +25,8 @@ const utf8proc_uint8_t* bytes_of(std::string_view text) {
 
 bool is_ascii(char byte) { return static_cast<unsigned char>(byte) < 0x80; }
 
+bool continues_character(char byte) { return (static_cast<unsigned char>(byte) & 0xC0U) == 0x80U; }
+
 bool is_space(std::string_view character) {
   if (const char c = character.front(); is_ascii(c)) {
     return (c >= '\t' && c <= '\r') || (c >= '\x1c' && c <= ' ');
@@ -33,6 +35,30 @@ bool is_space(std::string_view character) {
   const auto category = utf8proc_category(code);
   return code == 0x85 || category == UTF8PROC_CATEGORY_ZS || category == UTF8PROC_CATEGORY_ZL ||
          category == UTF8PROC_CATEGORY_ZP;
+}
+
+Index most_marks_in_a_row(std::string_view text) {
+  Index most = 0;
+  for (Index run = 0; !text.empty(); most = std::max(most, run)) {
+    const auto category = utf8proc_category(code_point(take_character(text)));
+    run = category >= UTF8PROC_CATEGORY_MN && category <= UTF8PROC_CATEGORY_ME ? run + 1 : 0;
+  }
+  return most;
+}
+
+/// The last place within `text` at which both parts read as they would together; 0 if there is
+/// none.
+std::size_t last_clean_cut(std::string_view text) {
+  for (std::size_t cut = text.size(), at = cut; at-- > 0;) {
+    if (continues_character(text[at])) continue;
+    const std::string_view rest = text.substr(cut);
+    if (!rest.empty() && text[at] != '\r' && !rest.starts_with(byte_order_mark) &&
+        utf8proc_grapheme_break(code_point(text.substr(at)), code_point(rest))) {
+      return cut;
+    }
+    cut = at;
+  }
+  return 0;
 }
 
 /// Why text that begins with `start` could not be read; `cause` unless the start says more.
@@ -127,26 +153,73 @@ struct LineReader::Source {
     exhausted = last || !fault.empty();
   }
 
+  template <class... Parts>
+  [[noreturn]] void refuse(const Parts&... cause) const {
+    fail(name, ", line ", line + 1, ": ", cause...);
+  }
+
+  bool is_full() const { return static_cast<Index>(text.size() - position) > limits::line_bytes; }
+
   /// Where the next line ends, if that is known yet.
-  std::size_t line_end() {
+  std::size_t line_end(bool running) {
     const std::size_t end = text.find(separator, searched);
     searched = end == nowhere ? text.size() : end;
-    if (end != nowhere || !exhausted || line > 0 || separator == '\r') return end;
+    const bool too_late_for_lf = exhausted || (!running && is_full());
+    if (end != nowhere || !too_late_for_lf || line > 0 || separator == '\r') return end;
     separator = '\r';
-    searched = 0;
-    return line_end();
+    searched = position;
+    line = returns_taken;
+    return line_end(running);
+  }
+
+  bool needs_input(bool running) {
+    return line_end(running) == nowhere && !exhausted && !is_full();
   }
 
   std::string composed(std::string_view raw) const {
     if (std::ranges::all_of(raw, is_ascii)) return std::string(raw);
+    if (std::ssize(raw) > limits::marks_in_a_row &&
+        most_marks_in_a_row(raw) > limits::marks_in_a_row) {
+      refuse("a character has more combining marks than the limit of ", limits::marks_in_a_row);
+    }
     utf8proc_uint8_t* result = nullptr;
     // Without STABLE it would also compose what NFC keeps apart, such as a musical note and its
     // stem. NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange): the values are flags
     const auto nfc = static_cast<utf8proc_option_t>(UTF8PROC_COMPOSE | UTF8PROC_STABLE);
     const auto size = utf8proc_map(bytes_of(raw), std::ssize(raw), &result, nfc);
-    if (size < 0) fail(name, ", line ", line, ": ", utf8proc_errmsg(size));
+    if (size < 0) refuse(utf8proc_errmsg(size));
     const std::unique_ptr<utf8proc_uint8_t, void (*)(void*)> owner(result, std::free);
     return {reinterpret_cast<const char*>(result), static_cast<std::size_t>(size)};
+  }
+
+  /// The next line. Running text has no limit, since a long line of it is taken in parts.
+  std::optional<std::string> take(bool running) {
+    while (needs_input(running)) read_block();
+    const std::size_t end = line_end(running);
+    line_had_end = end != nowhere;
+    if (!line_had_end && !fault.empty()) refuse(diagnosis(start, fault));
+    std::string_view raw = std::string_view(text).substr(0, end).substr(position);
+    const bool partial = running && !line_had_end && !exhausted;
+    if (partial) raw = raw.substr(0, last_clean_cut(raw));
+    if (running ? partial && raw.empty() : std::ssize(raw) > limits::line_bytes) {
+      refuse("it is longer than the limit of ", limits::line_bytes, " bytes");
+    }
+    if (separator == '\r' && raw.find('\n') != nowhere) {
+      refuse("it has an LF, but the lines before it end in CR; use one kind of line end");
+    }
+    searched = position += raw.size() + (line_had_end ? 1 : 0);
+
+    // Files that were joined with `cat` have a mark at the start of each part.
+    while (raw.starts_with(byte_order_mark)) raw.remove_prefix(byte_order_mark.size());
+    if (raw.empty() && !line_had_end && !partial) return {};
+    for (; raw.ends_with('\r'); raw.remove_suffix(1)) line_had_end = true;
+    std::string result = composed(raw);
+    if (partial) {
+      returns_taken += std::ranges::count(raw, '\r');
+    } else {
+      ++line;
+    }
+    return result;
   }
 
   std::string name;
@@ -164,6 +237,7 @@ struct LineReader::Source {
   std::string fault;
 
   Index line = 0;
+  Index returns_taken = 0;  ///< in parts of running text; they were lines, if no LF ever comes
   bool line_had_end = false;
 };
 
@@ -189,27 +263,10 @@ LineReader LineReader::of(std::string_view bytes, std::string name, const std::s
   return LineReader(std::move(source));
 }
 
-std::optional<std::string> LineReader::next() {
-  Source& in = *source_;
-  while (in.line_end() == nowhere && !in.exhausted) in.read_block();
-  const std::size_t end = in.line_end();
-  in.line_had_end = end != nowhere;
-  if (!in.line_had_end && !in.fault.empty()) {
-    fail(in.name, ", line ", in.line + 1, ": ", diagnosis(in.start, in.fault));
-  }
-  std::string_view raw = std::string_view(in.text).substr(0, end).substr(in.position);
-  in.position = in.searched = in.line_had_end ? end + 1 : in.text.size();
-
-  // Files that were joined with `cat` have a mark at the start of each part.
-  while (raw.starts_with(byte_order_mark)) raw.remove_prefix(byte_order_mark.size());
-  if (raw.empty() && !in.line_had_end) return {};
-  for (; raw.ends_with('\r'); raw.remove_suffix(1)) in.line_had_end = true;
-  ++in.line;
-  return in.composed(raw);
-}
+std::optional<std::string> LineReader::next() { return source_->take(false); }
 
 std::optional<std::string> LineReader::next_with_end() {
-  auto text = next();
+  auto text = source_->take(true);
   if (!text) return text;
   std::ranges::replace(*text, '\r', '\n');
   if (source_->line_had_end) *text += '\n';
@@ -224,8 +281,8 @@ std::string LineReader::rest() {
 
 bool LineReader::ready() {
   Source& in = *source_;
-  while (in.line_end() == nowhere && !in.exhausted && in.has_input(0)) in.read_block();
-  if (in.line_end() != nowhere) return true;
+  while (in.needs_input(false) && in.has_input(0)) in.read_block();
+  if (in.line_end(false) != nowhere) return true;
   const std::string_view tail = std::string_view(in.text).substr(in.position);
   return in.exhausted && in.fault.empty() && !tail.empty() && tail != byte_order_mark;
 }
@@ -235,7 +292,7 @@ Index LineReader::line() const { return source_->line; }
 
 std::string_view take_character(std::string_view& text) {
   std::size_t size = 1;
-  while (size < text.size() && (static_cast<unsigned char>(text[size]) & 0xC0U) == 0x80U) ++size;
+  while (size < text.size() && continues_character(text[size])) ++size;
   const std::string_view character = text.substr(0, size);
   text.remove_prefix(character.size());
   return character;

@@ -31,9 +31,10 @@ class LineReader {
   LineReader& operator=(LineReader&&) noexcept;
   ~LineReader();
 
-  /// The next line, without its end.
+  /// The next line, without its end. One that is over the limit is an error.
   std::optional<std::string> next();
-  /// The same as running text: every line end that it has, even a lone CR, becomes one "\n".
+  /// The same as running text: every line end that it has, even a lone CR, becomes one "\n". A
+  /// line that is over the limit may come in parts.
   std::optional<std::string> next_with_end();
   /// Everything that is left, as running text.
   std::string rest();

@@ -1,3 +1,4 @@
+#include <ferry/core/limits.h>
 #include <ferry/models/trainer.h>
 
 #include <chrono>
@@ -11,6 +12,7 @@ using Json = nlohmann::json;
 using Clock = std::chrono::steady_clock;
 
 constexpr Index most_skipped = 10;
+constexpr Index highest_count = Index{1} << 62;  // so that counting on cannot overflow
 constexpr Index steps_per_report = 100;
 constexpr double seconds_per_progress = 0.1;
 
@@ -64,7 +66,10 @@ std::string settings_of(const Task& task, const TrainOptions& options) {
 
 Json metadata_object(const Archive& archive, const std::string& key) {
   const auto found = archive.metadata.find(key);
-  Json json = found == archive.metadata.end() ? Json() : Json::parse(found->second, nullptr, false);
+  const std::string_view text =
+      found == archive.metadata.end() ? std::string_view() : found->second;
+  limits::check_json(text, text_of("cannot resume: the metadata of ", archive.origin));
+  Json json = Json::parse(text, nullptr, false);
   if (!json.is_object()) fail("cannot resume: ", archive.origin, " is not a checkpoint");
   return json;
 }
@@ -365,11 +370,16 @@ void Trainer::restore(const Archive& saved) {
       fail("cannot resume: ", saved.origin, " has no '", part.name, "'");
     }
   }
+  for (const auto& [name, tensor] : saved.tensors) {
+    if (is_floating(tensor.dtype()) || tensor.count() != 1) continue;
+    if (const auto count = tensor.item<Index>(); count < 0 || count > highest_count) {
+      fail("cannot resume: ", saved.origin, " has '", name, "' at ", count);
+    }
+  }
   SavedProgress progress;
   load(saved, progress, {.strict = false});
   load(saved, adam_, {.strict = false});
   load(saved, average_, {.strict = false});
-  if (steps() < 0) fail("cannot resume: ", saved.origin, " is at step ", steps());
   tokens_ = progress.tokens;
   skipped_in_a_row_ = progress.skipped_in_a_row;
   task_.carried = progress.carried;

@@ -4,6 +4,7 @@ namespace ferry::models {
 namespace {
 
 constexpr Index batches_to_sort = 64;
+constexpr std::size_t most_bytes_to_sort = 32 << 20;
 /// This bounds the memory of a search with a very wide beam.
 constexpr Index most_rows = 4096;
 
@@ -11,13 +12,35 @@ constexpr Index most_rows = 4096;
 using Lines = std::function<std::optional<std::vector<std::string>>(bool wait)>;
 
 std::vector<std::string> symbols_of(const Seq2Seq& model,
-                                    const std::vector<std::string_view>& words) {
+                                    const std::vector<std::string_view>& words,
+                                    const BeamOptions& options, std::string_view place) {
   std::vector<std::string> symbols;
   for (const std::string_view word : words) {
     std::ranges::move(model.subwords.split(word, model.source_vocabulary),
                       std::back_inserter(symbols));
   }
+  check_searchable(std::ssize(symbols), options, place);
   return symbols;
+}
+
+/// Up to `count` lines that have arrived. A fault in one is kept until those before it are
+/// answered.
+std::vector<Translation> arrived(const Lines& next, Index first_line, Index count,
+                                 std::exception_ptr& fault) {
+  std::vector<Translation> lines;
+  try {
+    for (std::size_t bytes = 0; std::ssize(lines) < count && bytes < most_bytes_to_sort;) {
+      auto words = next(lines.empty());
+      if (!words) break;
+      for (const std::string& word : *words) bytes += sizeof(std::string) + word.size();
+      const bool blank = words->empty();
+      lines.push_back({first_line + std::ssize(lines), std::move(*words),
+                       std::vector<Hypothesis>(blank ? 1 : 0)});
+    }
+  } catch (const Error&) {
+    fault = std::current_exception();
+  }
+  return lines;
 }
 
 void search(const Seq2Seq& model, std::vector<Translation>& lines, std::span<const Index> group,
@@ -38,18 +61,14 @@ void translate_lines(const Seq2Seq& model, const Lines& next, const TranslateOpt
   if (options.batch < 1) fail("translate: the batch must be at least 1, not ", options.batch);
   const Index batch =
       std::clamp<Index>(most_rows / std::max<Index>(options.search.beam, 1), 1, options.batch);
-  for (Index count = 0;;) {
-    std::vector<Translation> lines;
-    std::vector<Index> worded;
-    while (std::ssize(lines) < batch * batches_to_sort) {
-      auto words = next(lines.empty());
-      if (!words) break;
-      const bool blank = words->empty();
-      if (!blank) worded.push_back(std::ssize(lines));
-      lines.push_back({++count, std::move(*words), std::vector<Hypothesis>(blank ? 1 : 0)});
-    }
-    if (lines.empty()) return;
+  std::exception_ptr fault;
+  for (Index count = 0; !fault;) {
+    std::vector<Translation> lines = arrived(next, count + 1, batch * batches_to_sort, fault);
+    if (lines.empty()) break;
+    count += std::ssize(lines);
 
+    std::vector<Index> worded = positions(std::ssize(lines));
+    std::erase_if(worded, [&](Index i) { return lines[i].source.empty(); });
     const Groups groups = group_by_length(
         worded, [&](Index i) { return std::pair<Index, Index>(lines[i].source.size(), 0); },
         {batch, batch * long_sentence});
@@ -63,15 +82,18 @@ void translate_lines(const Seq2Seq& model, const Lines& next, const TranslateOpt
       sink(lines[i]);
     }
   }
+  if (fault) std::rethrow_exception(fault);
 }
 
 }  // namespace
 
 void translate(const Seq2Seq& model, LineReader& input, const TranslateOptions& options,
                const TranslationSink& sink) {
-  const auto next = [&](bool wait) {
+  const auto next = [&](bool wait) -> std::optional<std::vector<std::string>> {
     const auto line = wait || input.ready() ? input.next() : std::nullopt;
-    return line ? std::optional(symbols_of(model, split_words(*line))) : std::nullopt;
+    if (!line) return {};
+    return symbols_of(model, split_words(*line), options.search,
+                      text_of(input.name(), ", line ", input.line()));
   };
   translate_lines(model, next, options, sink);
 }
@@ -79,9 +101,10 @@ void translate(const Seq2Seq& model, LineReader& input, const TranslateOptions& 
 std::vector<std::string> translate(const Seq2Seq& model, const Sentences& sentences,
                                    const TranslateOptions& options) {
   Index given = 0;
-  const auto next = [&](bool) {
-    return given < sentences.size() ? std::optional(symbols_of(model, sentences.spell(given++)))
-                                    : std::nullopt;
+  const auto next = [&](bool) -> std::optional<std::vector<std::string>> {
+    if (given == sentences.size()) return {};
+    const auto words = sentences.spell(given++);
+    return symbols_of(model, words, options.search, text_of("sentence ", given));
   };
   std::vector<std::string> best;
   translate_lines(model, next, options, [&](const Translation& translation) {

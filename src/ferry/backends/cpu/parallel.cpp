@@ -4,7 +4,7 @@
 // lack the second property, and Eigen's pool the first.
 #include <ferry/backends/cpu/parallel.h>
 #include <ferry/core/device.h>
-#include <ferry/core/error.h>
+#include <ferry/core/limits.h>
 #include <sched.h>
 
 #include <atomic>
@@ -21,7 +21,6 @@ namespace ferry {
 namespace cpu {
 namespace {
 
-constexpr int most_threads = 1024;
 constexpr auto stay_awake = std::chrono::milliseconds(1);
 
 int available_cores() {
@@ -204,8 +203,8 @@ void run_on_pool(const Job& job) {
 int threads() { return cpu::thread_limit(); }
 
 void set_threads(int count) {
-  if (count < 1 || count > cpu::most_threads) {
-    fail("the number of threads must be from 1 to ", cpu::most_threads, ", not ", count);
+  if (count < 1 || count > limits::threads) {
+    fail("the number of threads must be from 1 to ", limits::threads, ", not ", count);
   }
   cpu::thread_limit() = count;
 }

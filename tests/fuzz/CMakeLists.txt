@@ -1,0 +1,11 @@
+foreach(name model_file pairs)
+  if(FERRY_FUZZ)
+    add_executable(fuzz-${name} ${name}.cpp)
+    target_link_options(fuzz-${name} PRIVATE -fsanitize=fuzzer)
+  else()
+    # Known to the linter, but not built.
+    add_library(fuzz-${name} OBJECT EXCLUDE_FROM_ALL ${name}.cpp)
+  endif()
+  target_link_libraries(fuzz-${name} PRIVATE ferry::models)
+  ferry_warnings(fuzz-${name})
+endforeach()
