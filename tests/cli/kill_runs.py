@@ -55,7 +55,11 @@ def was_killed(command, out, generator, period):
     """Waits for a random report, or for none, and then for a random part of a period or two."""
     count = generator.randrange(-1, STEPS // SAVE_EVERY)
     with subprocess.Popen(command, cwd=out.parent, stderr=subprocess.DEVNULL) as process:
-        while process.poll() is None and count >= 0 and (not out.exists() or len(reports(out)) < count):
+        while (
+            process.poll() is None
+            and count >= 0
+            and (not out.exists() or len(reports(out)) < count)
+        ):
             time.sleep(period / 10)
         time.sleep(generator.uniform(0, 1.5 * period))
         process.kill()

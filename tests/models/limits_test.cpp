@@ -127,8 +127,8 @@ TEST_CASE("a pair that is too long is refused before the first step, and by eval
               "few.tsv, line 5", "20001");
 
   Recipe pieces = tiny();
-  pieces.subwords = 10;
-  CHECK_FAILS(prepare(pieces, with(times(30'000, "x"), "c"), few_pairs()), "line 5", "20000");
+  pieces.subwords = 1;
+  CHECK_FAILS(prepare(pieces, with(times(9000, "xy "), "c"), few_pairs()), "line 5", "20000");
 }
 
 TEST_CASE("a model or a batch that is too large is refused before it is built") {

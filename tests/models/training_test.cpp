@@ -211,6 +211,19 @@ TEST_CASE("a run that ended before it saved a step does not block another") {
   }
 }
 
+TEST_CASE("a run that never saved a step does not pass its subwords on") {
+  const TemporaryFolder folder;
+  Recipe recipe = small(5);
+  recipe.subwords = 15;
+  const Job job = prepare(recipe, digits());
+  Trainer trainer(*job.task, job.options);
+  write_safetensors(folder / RunFolder::checkpoint_file, trainer.checkpoint());
+  CHECK(subwords_of_run(folder.path()).size() == 0);
+  trainer.step();
+  write_safetensors(folder / RunFolder::checkpoint_file, trainer.checkpoint());
+  CHECK(subwords_of_run(folder.path()).size() == 15);
+}
+
 TEST_CASE("a checkpoint with impossible counts or bottomless settings is refused") {
   const Job job = prepare(small(5), prose());
   Trainer trainer(*job.task, job.options);

@@ -72,9 +72,12 @@ RunFolder::Lock::Lock(const fs::path& folder) {
 RunFolder::Lock::~Lock() { ::close(descriptor); }
 
 /// Its checkpoint only marks the folder as ferry's: the command alone decides what is in it.
-bool RunFolder::holds_unstarted_run() const {
-  if (has(model_file) || !has(checkpoint_file)) return false;
-  const Archive saved = read_safetensors(path_ / checkpoint_file);
+bool RunFolder::is_unstarted(const fs::path& folder) {
+  std::error_code ignored;
+  if (fs::exists(folder / model_file, ignored) || !fs::exists(folder / checkpoint_file, ignored)) {
+    return false;
+  }
+  const Archive saved = read_safetensors(folder / checkpoint_file);
   const auto steps = std::ranges::find(saved.tensors, "optimizer_steps", &NamedTensor::name);
   return saved.metadata.contains(settings_key) && steps != saved.tensors.end() &&
          steps->tensor.count() == 1 && steps->tensor.item() == 0;
@@ -95,7 +98,7 @@ void RunFolder::check_earlier_run(bool resume) const {
 }
 
 RunFolder::RunFolder(fs::path path, bool resume)
-    : path_(std::move(path)), lock_(path_), unstarted_(holds_unstarted_run()) {
+    : path_(std::move(path)), lock_(path_), unstarted_(is_unstarted(path_)) {
   std::error_code ignored;
   if (unstarted_) {
     fs::remove(path_ / metrics_file, ignored);

@@ -39,6 +39,9 @@ class RunFolder {
   /// A run that ended before it saved a step is forgotten.
   RunFolder(std::filesystem::path path, bool resume);
 
+  /// Whether the run in a folder ended before it saved a step.
+  static bool is_unstarted(const std::filesystem::path& folder);
+
   /// That of the run to resume.
   std::optional<Archive> checkpoint() const;
   /// That of the saved model. If its file does not say at which step it was saved, then at `step`.
@@ -63,7 +66,6 @@ class RunFolder {
   };
 
   bool has(const char* file) const;
-  bool holds_unstarted_run() const;
   void check_earlier_run(bool resume) const;
 
   std::filesystem::path path_;
