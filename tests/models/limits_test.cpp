@@ -46,7 +46,7 @@ TEST_CASE("a line may be as long as the limit, and no longer") {
   const Saved saved;
   const std::string longest(limits::line_bytes, 'a');
   for (const char* end : {"\nb\n", "b\n", "b"}) {
-    LineReader reader(saved("first\n" + longest + '\n' + longest + 'b' + end));
+    LineReader reader(saved(text_of("first\n", longest, '\n', longest, 'b', end)));
     CHECK(reader.next() == "first");
     CHECK((reader.next() == longest));
     CHECK_FAILS(reader.next(), "f.txt, line 3", "limit of 1048576 bytes");

@@ -192,9 +192,7 @@ Subwords subwords_for(const Recipe& recipe, const PairPreset& preset, const Pair
   if (earlier && recipe.subwords && (count == 0) != !earlier->subwords) {
     refuse_change("subwords", recipe);
   }
-  const Subwords given = earlier     ? earlier->subwords
-                         : count > 0 ? recipe.learned_subwords
-                                     : Subwords();
+  Subwords given = earlier ? earlier->subwords : count > 0 ? recipe.learned_subwords : Subwords();
   if (!given) return earlier || count == 0 ? Subwords() : Subwords::learn(training, count);
   if (recipe.subwords && count != given.size()) {
     notes.push_back(text_of("the model keeps its ", given.size(), " subwords"));
