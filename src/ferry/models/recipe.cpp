@@ -1,3 +1,4 @@
+#include <ferry/core/limits.h>
 #include <ferry/models/recipe.h>
 
 namespace ferry::models {
@@ -128,6 +129,13 @@ void inherit(Net& model, const Net& earlier) {
   });
 }
 
+/// A model is built on the host. Training there adds its gradients and Adam's two moments.
+void check_model_fits(const Recipe& recipe, Index parameters) {
+  const double copies = recipe.device.is_host() ? 4 : 1;
+  limits::check_memory(static_cast<double>(parameters) * copies * sizeof(float),
+                       text_of("training a model of ", parameters, " parameters"));
+}
+
 template <class Net, class... Vocabularies>
 Net build(const Recipe& recipe, const decltype(Net::config)& config,
           const std::optional<Net>& earlier, Vocabularies... vocabularies) {
@@ -184,9 +192,7 @@ Subwords subwords_for(const Recipe& recipe, const PairPreset& preset, const Pair
   if (earlier && recipe.subwords && (count == 0) != !earlier->subwords) {
     refuse_change("subwords", recipe);
   }
-  const Subwords given = earlier     ? earlier->subwords
-                         : count > 0 ? recipe.learned_subwords
-                                     : Subwords();
+  Subwords given = earlier ? earlier->subwords : count > 0 ? recipe.learned_subwords : Subwords();
   if (!given) return earlier || count == 0 ? Subwords() : Subwords::learn(training, count);
   if (recipe.subwords && count != given.size()) {
     notes.push_back(text_of("the model keeps its ", given.size(), " subwords"));
@@ -216,6 +222,7 @@ Seq2Seq model_for(const Recipe& recipe, const PairPreset& preset, const Pairs& t
   target = words(config.tie == Tie::all ? source : target, training.target, "target");
   if (config.tie == Tie::all) source = target;
 
+  check_model_fits(recipe, count_parameters(config, source, target));
   Seq2Seq model = build(recipe, config, earlier, std::move(source), std::move(target), subwords);
   if (!earlier) {
     const Vocabulary& symbols = model.target_vocabulary;
@@ -236,6 +243,7 @@ BatchLimits batch_limits(const Recipe& recipe, const PairPreset& preset, Index p
   BatchLimits limits = recipe.batch || recipe.max_tokens ? BatchLimits{} : preset.batch;
   limits.sentences = fitted_batch(limits.sentences, pairs, preset.fewest_batches);
   take(limits.sentences, recipe.batch);
+  limits::check(limits.sentences, limits::batch, "train: the batch");
   if (limits.tokens == 0) limits.tokens = checked_count({limits.sentences, long_sentence});
   take(limits.tokens, recipe.max_tokens);
   return limits;
@@ -246,6 +254,7 @@ BatchLimits batch_limits(const Recipe& recipe, const PairPreset& preset, Index p
 Subwords subwords_of_run(const std::filesystem::path& folder) {
   const std::filesystem::path checkpoint = folder / RunFolder::checkpoint_file;
   if (std::error_code ignored; !std::filesystem::exists(checkpoint, ignored)) return {};
+  if (RunFolder::is_unstarted(folder)) return {};
   const Model model = load_model(checkpoint);
   const auto* translator = std::get_if<Seq2Seq>(&model);
   return translator ? translator->subwords : Subwords();
@@ -267,10 +276,11 @@ Job prepare(const Recipe& recipe, Text training, std::optional<Text> validation)
   std::ranges::sort(characters);
   const auto earlier =
       recipe.init.empty() ? std::nullopt : std::optional(load_char_rnn(recipe.init));
-  CharRnn model =
-      build(recipe, with_choices(earlier ? earlier->config : preset.model, recipe), earlier,
-            extended(earlier ? earlier->vocabulary : Vocabulary(), characters, recipe, "characters",
-                     job.notes));
+  const CharConfig config = with_choices(earlier ? earlier->config : preset.model, recipe);
+  Vocabulary vocabulary = extended(earlier ? earlier->vocabulary : Vocabulary(), characters, recipe,
+                                   "characters", job.notes);
+  check_model_fits(recipe, count_parameters(config, vocabulary));
+  CharRnn model = build(recipe, config, earlier, std::move(vocabulary));
   job.notes.push_back(text_of("char-rnn on ", recipe.device, ": ", model.parameter_count(),
                               " parameters, ", model.vocabulary.size(), " symbols; ",
                               training.size(), " characters to train on, ", validation->size(),
@@ -288,6 +298,7 @@ Job prepare(const Recipe& recipe, Pairs training, std::optional<Pairs> validatio
   const PairPreset& preset = preset_of(recipe, pair_presets());
   Job job{nullptr, with_choices(preset.training, recipe), {}};
   divide(recipe, training, validation, job.notes);
+  check_lengths(training);  // in words, before any time goes to subwords
   Seq2Seq model = model_for(recipe, preset, training, job.notes);
   job.notes.push_back(text_of("seq2seq on ", recipe.device, ": ", model.parameter_count(),
                               " parameters, ", model.source_vocabulary.size(), " source and ",
