@@ -9,7 +9,8 @@ if(benchmark_FOUND)
   find_package(Eigen3 3.4 REQUIRED NO_MODULE)
   add_executable(ferry-cases cases.cpp peak.cpp)
   target_link_libraries(ferry-cases PRIVATE ferry::models benchmark::benchmark CLI11::CLI11 Eigen3::Eigen)
-  ferry_cpu_kernels(peak.cpp)
+  # The limit is this machine's, whatever ferry was built for.
+  set_property(SOURCE peak.cpp PROPERTY COMPILE_OPTIONS ${ferry_packet_flags} -march=native)
   ferry_warnings(ferry-cases)
 endif()
 

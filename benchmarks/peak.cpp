@@ -1,8 +1,8 @@
 #include "peak.h"
 
 #include <benchmark/benchmark.h>
-#include <ferry/backends/cpu/packet.h>
 #include <ferry/backends/cpu/parallel.h>
+#include <ferry/backends/cpu/simd/packet.h>
 #include <ferry/core/device.h>
 
 namespace ferry::bench {

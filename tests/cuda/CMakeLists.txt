@@ -1,6 +1,6 @@
-ferry_plugin(ferry_emulated_cuda emulation/blas.cpp emulation/plugin.cpp emulation/rnn.cpp
+ferry_module(ferry_emulated_cuda emulation/blas.cpp emulation/plugin.cpp emulation/rnn.cpp
                                  emulation/runtime.cpp)
-target_link_libraries(ferry_emulated_cuda PRIVATE ferry::ferry ${CUDNN_LIBRARY})
+target_link_libraries(ferry_emulated_cuda PRIVATE ferry_cuda_host ferry::ferry ${CUDNN_LIBRARY})
 target_compile_options(ferry_emulated_cuda PRIVATE -O1)
 ferry_warnings(ferry_emulated_cuda)
 

@@ -73,7 +73,7 @@ std::string mutated(std::string bytes) {
   return bytes;
 }
 
-/// Changes the bytes that the hexadecimal digits stand for, so that SentencePiece gets to see them.
+/// Changes the bytes that the hexadecimal digits stand for, so that their reader gets to see them.
 bool mutate_subwords(std::string& header) {
   constexpr std::string_view key = R"(\"subwords\":\")";
   if (header.find(key) == header.npos) return false;

@@ -165,7 +165,7 @@ TEST_CASE("parameters are counted as the built model has them") {
   CHECK(count_parameters(config, words) == CharRnn(config, words).parameter_count());
 }
 
-TEST_CASE("subwords that SentencePiece would trust blindly are refused") {
+TEST_CASE("subwords that are damaged, or more than merges, are refused") {
   const std::string good = Subwords::learn(few_pairs(), 10).serialized();
   CHECK(Subwords(good).size() == 10);
   // A later field of a protobuf message overrides an earlier one.

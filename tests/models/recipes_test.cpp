@@ -4,6 +4,10 @@
 #include <ferry/core/limits.h>
 #include <ferry/models/demo.h>
 #include <ferry/models/evaluate.h>
+#include <ferry/models/merges.h>
+#include <sentencepiece_processor.h>
+
+#include <random>
 
 #include "examples.h"
 
@@ -76,6 +80,28 @@ TEST_CASE("subwords spell their text exactly, however many are asked for") {
         }
       }
     }
+  }
+}
+
+TEST_CASE("words are split as SentencePiece splits them") {
+  // Few letters, so that pieces overlap and tie.
+  const std::array letters{"a", "b", "c", "ä", "中"};
+  std::mt19937 random(1);
+  const auto any_word = [&] {
+    std::string word;
+    for (auto left = 1 + random() % 20; left > 0; --left)
+      word += letters[random() % letters.size()];
+    return word;
+  };
+  Pairs pairs;
+  for (int i = 0; i < 300; ++i) pairs.add(any_word(), any_word());
+  const Merges merges(Subwords::learn(pairs, 200).serialized());
+  sentencepiece::SentencePieceProcessor oracle;
+  REQUIRE(oracle.LoadFromSerializedProto(merges.serialized()).ok());
+  CHECK(merges.size() == oracle.GetPieceSize());
+  for (int i = 0; i < 1000; ++i) {
+    const std::string word = any_word();
+    CHECK((merges.apply("\u2581" + word) == oracle.EncodeAsPieces(word)));
   }
 }
 

@@ -33,7 +33,8 @@ class [[nodiscard]] NoGrad {
   static bool active() { return active_; }
 
  private:
-  static inline thread_local bool active_ = false;
+  // Visible, or a program that hides its symbols would not share it with a shared library.
+  [[gnu::visibility("default")]] static inline thread_local bool active_ = false;
   bool outer_;
 };
 

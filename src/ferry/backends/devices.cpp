@@ -1,40 +1,32 @@
-// The one file that knows which back ends exist. `Device::best` is with the check that it runs, in
-// nn/device_check.cpp.
+// The one file that knows which back ends exist. `Device::cpu` is apart, so that a program that
+// asks for nothing else links nothing else, and `Device::best` is with the check that it runs.
 #include <dlfcn.h>
 #include <ferry/backends/factories.h>
 #include <ferry/backends/plugin.h>
 #include <ferry/core/error.h>
+#include <ferry/core/plugins.h>
 
 #include <charconv>
-#include <cstdlib>
 #include <map>
 #include <mutex>
 
 namespace ferry {
 namespace {
 
-/// Where the CUDA plug-in is. Loading cuBLAS takes a tenth of a second, so it is not even tried
-/// without a driver.
-const char* cuda_plugin_path() {
-  if (const char* chosen = secure_getenv("FERRY_CUDA_PLUGIN"); chosen && *chosen != 0)
-    return chosen;
-  constexpr std::string_view built = FERRY_BUILT_CUDA_PLUGIN;
-  if (built.empty()) fail<DeviceAbsent>("this build of ferry has no CUDA back end");
-  if (!dlopen("libcuda.so.1", RTLD_LAZY)) fail<DeviceAbsent>("no NVIDIA driver is installed");
-  return FERRY_BUILT_CUDA_PLUGIN;
-}
-
-const Plugin& load_plugin(const char* path) {
-  void* library = dlopen(path, RTLD_NOW);
-  void* entry = library ? dlsym(library, "ferry_plugin") : nullptr;
-  if (!entry) fail("the CUDA back end cannot be loaded: ", dlerror());
+const Plugin& load_cuda_plugin() {
+  if (!chosen_plugin("cuda")) {
+    if (!FERRY_HAS_CUDA) fail<DeviceAbsent>("this build of ferry has no CUDA back end");
+    // Loading cuBLAS takes a tenth of a second, so it is not even tried without a driver.
+    if (!dlopen("libcuda.so.1", RTLD_LAZY)) fail<DeviceAbsent>("no NVIDIA driver is installed");
+  }
+  void* entry = plugin_entry("cuda", "ferry_plugin");
   const Plugin& plugin = *reinterpret_cast<decltype(&ferry_plugin)>(entry)();
-  if (plugin.build != Plugin::this_build) fail(path, " belongs to another version of ferry");
+  if (plugin.build != Plugin::this_build) fail("its plug-in belongs to another version of ferry");
   return plugin;
 }
 
 const Plugin& cuda_plugin() {
-  static const Plugin& plugin = load_plugin(cuda_plugin_path());
+  static const Plugin& plugin = load_cuda_plugin();
   return plugin;
 }
 
@@ -53,7 +45,6 @@ Backend& cuda_backend(int index) {
 
 }  // namespace
 
-Device Device::cpu() { return Device(cpu_backend()); }
 Device Device::sim() { return Device(sim_backend()); }
 
 Device Device::cuda(int index) {

@@ -5,7 +5,6 @@
 namespace ferry {
 
 // Back ends are never destroyed, since tensors in static variables may outlive any destructor.
-Backend& cpu_backend();
 Backend& sim_backend();
 
 }  // namespace ferry

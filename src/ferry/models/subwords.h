@@ -5,6 +5,8 @@
 
 namespace ferry::models {
 
+class Merges;
+
 /// A SentencePiece model of byte-pair merges. A word's first piece begins with U+2581, and joining
 /// the pieces gives back the words exactly. Many threads may use one at once.
 class Subwords {
@@ -34,10 +36,10 @@ class Subwords {
   std::string join(std::span<const Id> pieces, const Vocabulary& vocabulary) const;
 
  private:
-  struct Model;
+  static std::string escaped(std::string_view word);
   std::vector<std::string> merged(std::string_view word) const;
 
-  std::shared_ptr<const Model> model_;
+  std::shared_ptr<const Merges> model_;
 };
 
 }  // namespace ferry::models

@@ -192,6 +192,8 @@ Pool& pool() {
 
 }  // namespace
 
+constinit thread_local bool FlushDenormals::active_ = false;
+
 bool workers_are_near(double cycles) { return pool().workers_are_near(cycles); }
 
 void run_on_pool(const Job& job) {

@@ -43,7 +43,7 @@ class [[nodiscard]] FlushDenormals {
 #endif
 
   // Even reading the mode is slow, and kernels nest.
-  static inline constinit thread_local bool active_ = false;
+  static constinit thread_local bool active_;
   bool outermost_;
   std::uint64_t outer_ = 0;
 };

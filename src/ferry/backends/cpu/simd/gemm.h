@@ -1,7 +1,7 @@
 #pragma once
 
-#include <ferry/backends/cpu/lookahead.h>
-#include <ferry/backends/cpu/panels.h>
+#include <ferry/backends/cpu/simd/lookahead.h>
+#include <ferry/backends/cpu/simd/panels.h>
 
 namespace ferry::cpu {
 

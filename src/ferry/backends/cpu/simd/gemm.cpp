@@ -1,9 +1,9 @@
 // Matrix products. Eigen's own repacks both operands at every call, which costs a recurrent step as
 // much as the arithmetic; this one reads the left operand in place and the right one from panels.
-#include <ferry/backends/cpu/backend.h>
-#include <ferry/backends/cpu/gemm.h>
 #include <ferry/backends/cpu/parallel.h>
-#include <ferry/backends/cpu/tile.h>
+#include <ferry/backends/cpu/simd/backend.h>
+#include <ferry/backends/cpu/simd/gemm.h>
+#include <ferry/backends/cpu/simd/tile.h>
 
 namespace ferry::cpu {
 namespace {

@@ -1,6 +1,6 @@
-#include <ferry/backends/cpu/backend.h>
 #include <ferry/backends/cpu/parallel.h>
-#include <ferry/backends/cpu/transcendental.h>
+#include <ferry/backends/cpu/simd/backend.h>
+#include <ferry/backends/cpu/simd/transcendental.h>
 #include <ferry/backends/launched/elements.h>
 
 namespace ferry::cpu {

@@ -1,11 +1,12 @@
 // A caching allocator. Training asks for the same sizes step after step, and memory fresh from the
 // system costs a fault for every page.
 #include <ferry/autograd/block_cache.h>
-#include <ferry/backends/cpu/backend.h>
+#include <ferry/backends/cpu/host.h>
 #include <ferry/core/error.h>
 #include <sys/mman.h>
 
 #include <cstdlib>
+#include <cstring>
 #include <mutex>
 
 namespace ferry::cpu {
@@ -70,7 +71,7 @@ SharedCache& shared_cache() {
 
 }  // namespace
 
-MemoryBlock CpuBackend::allocate(std::size_t bytes) {
+MemoryBlock HostBackend::allocate(std::size_t bytes) {
   const SizeClass size(bytes);
   const MemoryBlock block =
       bytes > BlockCache::largest
@@ -80,12 +81,20 @@ MemoryBlock CpuBackend::allocate(std::size_t bytes) {
   return block;
 }
 
-void CpuBackend::release(MemoryBlock block) noexcept {
+void HostBackend::release(MemoryBlock block) noexcept {
   if (block.capacity > BlockCache::largest) {
     shared_cache().give_back(block);
   } else {
     BlockCache::give_back(block.address, SizeClass(block.capacity));
   }
+}
+
+void HostBackend::upload(const void* from, const Array& to) {
+  std::memcpy(to.host_data<void>(), from, to.bytes());
+}
+
+void HostBackend::download(const Array& from, void* to) {
+  std::memcpy(to, from.host_data<void>(), from.bytes());
 }
 
 }  // namespace ferry::cpu

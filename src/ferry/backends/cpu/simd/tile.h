@@ -1,8 +1,8 @@
 // The innermost loops of a product: a few rows times a panel, summed in registers.
 #pragma once
 
-#include <ferry/backends/cpu/lookahead.h>
-#include <ferry/backends/cpu/panels.h>
+#include <ferry/backends/cpu/simd/lookahead.h>
+#include <ferry/backends/cpu/simd/panels.h>
 
 namespace ferry::cpu {
 

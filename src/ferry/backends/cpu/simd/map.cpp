@@ -1,8 +1,8 @@
 // Element-wise formulas. Each has one kernel, for dense runs of its compute type; operands that are
 // strided or of another dtype are staged through small buffers on the way in and out.
-#include <ferry/backends/cpu/backend.h>
 #include <ferry/backends/cpu/parallel.h>
-#include <ferry/backends/cpu/transcendental.h>
+#include <ferry/backends/cpu/simd/backend.h>
+#include <ferry/backends/cpu/simd/transcendental.h>
 #include <ferry/backends/map_plan.h>
 #include <ferry/backends/rules.h>
 

@@ -1,21 +1,16 @@
+// This folder is compiled once for each instruction set, and each build keeps its own copy of every
+// symbol, inline variables included (cmake/cpu.cmake). So state belongs outside it, and nothing
+// here may run before `main`.
 #pragma once
 
-#include <ferry/core/backend.h>
+#include <ferry/backends/cpu/host.h>
 
 namespace ferry::cpu {
 
 /// Each family of entries is defined in the file of its name.
-class CpuBackend final : public Backend {
+class CpuBackend final : public HostBackend {
  public:
-  CpuBackend() : Backend(/*is_host=*/true) {}
-
-  std::string name() const override { return "cpu"; }
   std::string description() const override;
-
-  MemoryBlock allocate(std::size_t bytes) override;
-  void release(MemoryBlock block) noexcept override;
-  void upload(const void* from, const Array& to) override;
-  void download(const Array& from, void* to) override;
 
   void map(const Map& call) override;
   void uniform(std::uint64_t key, const Array& out) override;

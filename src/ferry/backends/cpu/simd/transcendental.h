@@ -3,7 +3,7 @@
 // zero.
 #pragma once
 
-#include <ferry/backends/cpu/packet.h>
+#include <ferry/backends/cpu/simd/packet.h>
 
 #include <limits>
 #include <unsupported/Eigen/SpecialFunctions>

@@ -1,5 +1,5 @@
-#include <ferry/backends/cpu/panels.h>
 #include <ferry/backends/cpu/parallel.h>
+#include <ferry/backends/cpu/simd/panels.h>
 #include <ferry/core/layout_cache.h>
 
 namespace ferry::cpu {

@@ -1,6 +1,6 @@
-#include <ferry/backends/cpu/backend.h>
-#include <ferry/backends/cpu/packet.h>
 #include <ferry/backends/cpu/parallel.h>
+#include <ferry/backends/cpu/simd/backend.h>
+#include <ferry/backends/cpu/simd/packet.h>
 #include <ferry/backends/launched/sorted.h>
 
 #include <vector>

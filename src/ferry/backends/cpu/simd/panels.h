@@ -1,7 +1,7 @@
 // The right operand of a product, in the form that the tile kernel reads.
 #pragma once
 
-#include <ferry/backends/cpu/packet.h>
+#include <ferry/backends/cpu/simd/packet.h>
 #include <ferry/core/array.h>
 
 namespace ferry::cpu {

@@ -1,9 +1,9 @@
 // The fused recurrent time loop: per step, one product on packed weights and one pass of the cell.
 #include <ferry/backends/cells.h>
-#include <ferry/backends/cpu/backend.h>
-#include <ferry/backends/cpu/gemm.h>
 #include <ferry/backends/cpu/parallel.h>
-#include <ferry/backends/cpu/transcendental.h>
+#include <ferry/backends/cpu/simd/backend.h>
+#include <ferry/backends/cpu/simd/gemm.h>
+#include <ferry/backends/cpu/simd/transcendental.h>
 
 namespace ferry::cpu {
 namespace {

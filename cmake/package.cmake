@@ -1,0 +1,45 @@
+# The headers, what lets CMake and pkg-config find ferry wherever it is put, and the packages.
+include(CMakePackageConfigHelpers)
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME ferry)
+
+install(DIRECTORY src/ferry TYPE INCLUDE FILES_MATCHING PATTERN *.h
+        REGEX "ferry/(cli|backends/cpu|backends/cuda)$" EXCLUDE)
+install(FILES README.md CHANGELOG.md LICENSE TYPE DOC)
+install(DIRECTORY docs examples TYPE DOC)
+
+set(config_folder ${CMAKE_INSTALL_LIBDIR}/cmake/ferry)
+write_basic_package_version_file(ferry-config-version.cmake COMPATIBILITY SameMinorVersion)
+install(EXPORT ferry NAMESPACE ferry:: FILE ferry-config.cmake DESTINATION ${config_folder})
+install(FILES ${PROJECT_BINARY_DIR}/ferry-config-version.cmake DESTINATION ${config_folder})
+
+file(RELATIVE_PATH up ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+function(ferry_pkg_config name requires own_libraries other_libraries)
+  if(NOT BUILD_SHARED_LIBS)
+    string(APPEND own_libraries " ${other_libraries}")
+  endif()
+  configure_file(cmake/ferry.pc.in ${name}.pc @ONLY)
+  install(FILES ${PROJECT_BINARY_DIR}/${name}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+endfunction()
+ferry_pkg_config(ferry "" -lferry "-pthread -l${CMAKE_DL_LIBS}")
+if(FERRY_MODELS)
+  ferry_pkg_config(ferry-inference ferry -lferry_inference -lutf8proc)
+  ferry_pkg_config(ferry-models ferry-inference -lferry_models
+                   "-lsentencepiece_train -lsentencepiece")
+endif()
+
+if(PROJECT_IS_TOP_LEVEL)
+  set(CPACK_GENERATOR TGZ DEB)
+  set(CPACK_PACKAGE_FILE_NAME ferry-${PROJECT_VERSION}-${CMAKE_SYSTEM_PROCESSOR})
+  set(CPACK_PACKAGE_CONTACT "The ferry developers")
+  set(CPACK_PACKAGE_DESCRIPTION "Autograd, LSTM, GRU and attention in C++20, on the CPU or CUDA.")
+  set(CPACK_STRIP_FILES ON)
+  # Each plug-in is a Debian package of its own, so that only those who want it need its libraries.
+  set(CPACK_DEB_COMPONENT_INSTALL ON)
+  set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+  set(CPACK_DEBIAN_PACKAGE_SECTION libdevel)
+  set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+  set(CPACK_DEBIAN_PACKAGE_DEPENDS "ferry (= ${PROJECT_VERSION})")
+  set(CPACK_DEBIAN_FERRY_PACKAGE_NAME ferry)
+  set(CPACK_DEBIAN_FERRY_PACKAGE_DEPENDS "libutf8proc-dev, libsentencepiece-dev")
+  include(CPack)
+endif()

@@ -1,0 +1,56 @@
+# The kinds of target that ferry has.
+if(FERRY_INSTALL)
+  include(GNUInstallDirs)
+endif()
+
+# Turns on the warnings that ferry's own source is held to.
+function(ferry_warnings target)
+  target_compile_options(${target} PRIVATE
+    $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wpedantic $<$<BOOL:${FERRY_WERROR}>:-Werror>>)
+endfunction()
+
+# Objects that can go into a shared library at no cost to inlining, and from which a static link can
+# drop what it does not call.
+function(ferry_objects target)
+  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON DEFINE_SYMBOL "")
+  target_compile_options(${target} PRIVATE -fno-semantic-interposition -ffunction-sections
+                                           -fdata-sections)
+  ferry_warnings(${target})
+endfunction()
+
+# A library that users link as ferry::NAME. Before 1.0, each minor version has its own ABI.
+function(ferry_library target name)
+  add_library(${target} ${ARGN})
+  add_library(ferry::${name} ALIAS ${target})
+  ferry_objects(${target})
+  set_target_properties(${target} PROPERTIES EXPORT_NAME ${name} VERSION ${PROJECT_VERSION}
+                        SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
+                        INSTALL_RPATH $ORIGIN)
+  if(FERRY_INSTALL)
+    install(TARGETS ${target} EXPORT ferry COMPONENT ferry)
+  endif()
+endfunction()
+
+# A module for `plugin_entry`. It has its own copy of what it needs from ferry, and exports only the
+# C functions named ferry_*.
+function(ferry_module target)
+  add_library(${target} MODULE ${ARGN})
+  target_link_libraries(${target} PRIVATE ferry_arrays)
+  target_link_options(${target} PRIVATE $<$<NOT:$<BOOL:${FERRY_SANITIZE}>>:LINKER:--no-undefined>
+                      LINKER:--version-script=${CMAKE_CURRENT_FUNCTION_LIST_DIR}/plugin.map)
+endfunction()
+
+# One that ships with ferry. Its folder goes on the run path of what links ferry, as that of a
+# shared library would.
+function(ferry_plugin target)
+  ferry_module(${target} ${ARGN})
+  set_target_properties(${target} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib
+                                             INSTALL_RPATH_USE_LINK_PATH ON)
+  add_dependencies(ferry ${target})
+  target_link_directories(ferry PUBLIC $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/lib>)
+  if(FERRY_INSTALL)
+    target_link_directories(ferry INTERFACE $<INSTALL_INTERFACE:${CMAKE_INSTALL_LIBDIR}>)
+    string(REPLACE ferry_ "" component ${target})
+    install(TARGETS ${target} DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT ${component})
+  endif()
+endfunction()
