@@ -102,7 +102,10 @@ def build(check: Check) -> None:
     ]
     gpu = check.run("build the GPU", query, 20)
     check.report(gpu)
-    options = ["-DFERRY_CUDA=ON", "-DFERRY_TESTS=ON", f"-DCMAKE_PREFIX_PATH={ROOT}/.deps/usr"]
+    options = ["-DFERRY_CUDA=ON", "-DFERRY_NATIVE=ON", f"-DCMAKE_PREFIX_PATH={ROOT}/.deps/usr"]
+    # CMake leaves folders within the source out of an installable program's run path.
+    folders = [*map(str, ROOT.glob(".deps/usr/lib/*-gnu")), os.environ.get("LD_LIBRARY_PATH")]
+    os.environ["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, folders))
     if gpu.passed:
         options.append(
             "-DCMAKE_CUDA_ARCHITECTURES=" + gpu.summary.rpartition(" ")[2].replace(".", "")

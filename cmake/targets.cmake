@@ -18,14 +18,21 @@ function(ferry_objects target)
   ferry_warnings(${target})
 endfunction()
 
+# Gives an installed target one run path, for the build folder too. For a path that it must change
+# when installing, CMake leaves empty entries, which load libraries from the working directory.
+function(ferry_run_path target)
+  set_target_properties(${target} PROPERTIES INSTALL_RPATH "${ARGN}" INSTALL_RPATH_USE_LINK_PATH ON
+                                             BUILD_WITH_INSTALL_RPATH ON)
+endfunction()
+
 # A library that users link as ferry::NAME. Before 1.0, each minor version has its own ABI.
 function(ferry_library target name)
   add_library(${target} ${ARGN})
   add_library(ferry::${name} ALIAS ${target})
   ferry_objects(${target})
   set_target_properties(${target} PROPERTIES EXPORT_NAME ${name} VERSION ${PROJECT_VERSION}
-                        SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
-                        INSTALL_RPATH $ORIGIN)
+                        SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+  ferry_run_path(${target} $ORIGIN)
   if(FERRY_INSTALL)
     install(TARGETS ${target} EXPORT ferry COMPONENT ferry)
   endif()
@@ -44,10 +51,9 @@ endfunction()
 # shared library would.
 function(ferry_plugin target)
   ferry_module(${target} ${ARGN})
-  set_target_properties(${target} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib
-                                             INSTALL_RPATH_USE_LINK_PATH ON)
+  ferry_run_path(${target} $ORIGIN)
   add_dependencies(ferry ${target})
-  target_link_directories(ferry PUBLIC $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/lib>)
+  target_link_directories(ferry INTERFACE $<BUILD_INTERFACE:${CMAKE_LIBRARY_OUTPUT_DIRECTORY}>)
   if(FERRY_INSTALL)
     target_link_directories(ferry INTERFACE $<INSTALL_INTERFACE:${CMAKE_INSTALL_LIBDIR}>)
     string(REPLACE ferry_ "" component ${target})

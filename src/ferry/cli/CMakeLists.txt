@@ -11,6 +11,6 @@ set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O1)
 
 if(FERRY_INSTALL)
   file(RELATIVE_PATH libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-  set_target_properties(ferry_cli PROPERTIES INSTALL_RPATH $ORIGIN/${libraries})
+  ferry_run_path(ferry_cli $ORIGIN/${libraries} $ORIGIN/../lib)
   install(TARGETS ferry_cli COMPONENT ferry)
 endif()
