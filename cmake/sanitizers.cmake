@@ -13,6 +13,6 @@ endif()
 # Marks the sources whose branches guide the fuzzers. The kernels' would only slow them down.
 function(ferry_fuzzed)
   if(FERRY_FUZZ)
-    set_source_files_properties(${ARGN} PROPERTIES COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
+    set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
   endif()
 endfunction()

@@ -17,8 +17,8 @@ Array gradient_for(std::string_view op, const Tensor& owner, const Tensor& gradi
 
 void Tensor::undefined() { fail("an undefined tensor was used where a value is needed"); }
 
-template <Element T>
-std::vector<T> Tensor::to_vector() const {
+template <class T>
+std::vector<T> Tensor::elements_as() const {
   const Array values = kernel::cast(array(), dtype_of<T>);
   // std::vector<bool> has no memory to write to.
   std::vector<std::conditional_t<std::same_as<T, bool>, char, T>> host(values.count());
@@ -30,8 +30,8 @@ std::vector<T> Tensor::to_vector() const {
   }
 }
 
-template <Element T>
-T Tensor::item() const {
+template <class T>
+T Tensor::item_as() const {
   if (count() != 1) fail("item: needs one element, but the shape is ", shape());
   return with_element(dtype(), [this]<class Stored>() {
     Stored value{};
@@ -40,9 +40,9 @@ T Tensor::item() const {
   });
 }
 
-#define FERRY_READ_AS(T)                                \
-  template std::vector<T> Tensor::to_vector<T>() const; \
-  template T Tensor::item<T>() const;
+#define FERRY_READ_AS(T)                                  \
+  template std::vector<T> Tensor::elements_as<T>() const; \
+  template T Tensor::item_as<T>() const;
 FERRY_READ_AS(bool)
 FERRY_READ_AS(std::int32_t)
 FERRY_READ_AS(std::int64_t)

@@ -40,10 +40,14 @@ class Tensor {
 
   /// The elements in row-major order, converted to T, from any device.
   template <Element T>
-  std::vector<T> to_vector() const;
+  std::vector<T> to_vector() const {
+    return elements_as<T>();
+  }
   /// The only element.
   template <Element T = double>
-  T item() const;
+  T item() const {
+    return item_as<T>();
+  }
 
   /// One entry along the first axis, as `select(*this, 0, index)`.
   Tensor operator[](Index index) const;
@@ -100,6 +104,12 @@ class Tensor {
   }
 
   [[noreturn]] static void undefined();
+
+  // These have no constraints, because compilers disagree on how to mangle one.
+  template <class T>
+  std::vector<T> elements_as() const;
+  template <class T>
+  T item_as() const;
 
   std::shared_ptr<State> state_;
 };

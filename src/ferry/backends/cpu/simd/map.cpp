@@ -58,9 +58,10 @@ constexpr auto kernels = formula::All::table([]<class F>() -> Kernel<T> {
 template <class T>
 using InMemory = std::conditional_t<std::same_as<T, bool>, std::uint8_t, T>;
 
+/// Not inlined: there is one for each pair of types, and each has several callers.
 template <class To, class From>
-void convert(To* to_typed, Index to_stride, const From* from_typed, Index from_stride,
-             Index count) {
+[[gnu::noinline]] void convert(To* to_typed, Index to_stride, const From* from_typed,
+                               Index from_stride, Index count) {
   auto* __restrict to = reinterpret_cast<InMemory<To>*>(to_typed);
   const auto* from = reinterpret_cast<const InMemory<From>*>(from_typed);
   const auto loop = [&](auto to_step, auto from_step) {
