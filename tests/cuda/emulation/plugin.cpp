@@ -11,17 +11,17 @@ struct Launcher {
 
   template <class Body>
   void each(Index items, const Body& body) const {
-    launch(items, [=] { HostLauncher::each(items, body); });
+    launch(items, [=] { HostLauncher<address>::each(items, body); });
   }
 
   template <class Body>
   void teams(Index items, Index width, const Body& body) const {
-    launch(items, [=] { HostLauncher::teams(items, width, body); });
+    launch(items, [=] { HostLauncher<address>::teams(items, width, body); });
   }
 
   Array sort(const Array& keys, const Array& positions, int bits) const {
     Array order = positions.empty_like(positions.shape());
-    launch(keys.count(), HostLauncher::sorter(address, keys, positions, order, bits));
+    launch(keys.count(), HostLauncher<address>::sorter(keys, positions, order, bits));
     return order;
   }
 

@@ -1,4 +1,4 @@
-// The required entries, apart from memory and products, for any device that launches kernel bodies.
+// The required entries, apart from memory, for any device that launches kernel bodies.
 // sim and CUDA both derive from it, so what sim tests is the code that a GPU runs.
 #pragma once
 
@@ -22,6 +22,17 @@ class LaunchedBackend : public Backend {
     const MapPlan plan(call, Launcher::address);
     with_number(call.compute, [&]<class T>() {
       formula::All::visit(call.formula, [&]<class F>() { run_map<F, T>(launcher_, plan); });
+    });
+  }
+
+  /// Right but slow: a device with a BLAS overrides it.
+  void gemm(const Gemm& call) override {
+    with_floating(call.c.dtype(), [&]<class T>() {
+      const auto matrices = [](const Array& x) { return element::Matrices<T>(x, data<T>(x)); };
+      launcher_.each(call.c.count(),
+                     element::Product<T>{matrices(call.a), matrices(call.b), matrices(call.c),
+                                         call.bias ? data<T>(*call.bias) : nullptr, call.c.size(-2),
+                                         call.c.size(-1), call.a.size(-1), call.accumulate});
     });
   }
 
@@ -109,7 +120,8 @@ class LaunchedBackend : public Backend {
  protected:
   static constexpr Index row_piece = 4096;
 
-  explicit LaunchedBackend(Launcher launcher) : Backend(/*is_host=*/false), launcher_(launcher) {}
+  explicit LaunchedBackend(Launcher launcher = {})
+      : Backend(/*is_host=*/false), launcher_(launcher) {}
 
   /// Null for an undefined array.
   template <class T>

@@ -64,6 +64,44 @@ struct Map {
   }
 };
 
+/// A matrix or a batch of them, with any strides.
+template <class T>
+struct Matrices {
+  Matrices(const Array& array, T* data)
+      : data(data),
+        apart(array.rank() == 3 ? array.stride(0) : 0),
+        down(array.stride(-2)),
+        across(array.stride(-1)) {}
+
+  FERRY_PORTABLE T* at(Index batch, Index row, Index column) const {
+    return data + batch * apart + row * down + column * across;
+  }
+
+  T* data;
+  Index apart, down, across;
+};
+
+/// One item per element of c.
+template <class T>
+struct Product {
+  Matrices<T> a, b, c;
+  const T* bias;
+  Index rows, columns, depth;
+  bool accumulate;
+
+  FERRY_PORTABLE void operator()(Index item) const {
+    const Index column = item % columns;
+    const Index row = item / columns % rows;
+    const Index batch = item / columns / rows;
+    const T* left = a.at(batch, row, 0);
+    const T* right = b.at(batch, 0, column);
+    T sum = 0;
+    for (Index k = 0; k < depth; ++k) sum += left[k * a.across] * right[k * b.down];
+    T* out = c.at(batch, row, column);
+    *out = sum + (accumulate ? *out : bias ? bias[column] : 0);
+  }
+};
+
 /// Where the line of one item starts in [outer, n, inner]. Its elements are `inner` apart.
 FERRY_PORTABLE Index line_start(Index item, Index n, Index inner) {
   return item / inner * n * inner + item % inner;

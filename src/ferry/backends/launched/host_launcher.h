@@ -7,9 +7,15 @@
 
 namespace ferry {
 
+/// For memory that the host reads at the address that `allocate` gave.
+inline std::byte* own_address(const Array& array) { return array.address(); }
+
 /// Runs kernel bodies on the host, one item after another. It goes from the last to the first, so
 /// that a body which relies on their order is found out.
+template <std::byte* (*Address)(const Array&) = own_address>
 struct HostLauncher {
+  static std::byte* address(const Array& array) { return Address(array); }
+
   struct Team {
     template <class T, class Term, class Merge>
     T reduce(Index n, T start, Term term, Merge merge) const {
@@ -44,9 +50,15 @@ struct HostLauncher {
     each(items, [&](Index item) { body(Team{}, item); });
   }
 
-  /// A function that does a launcher's `sort` into `order`.
-  static auto sorter(std::byte* (*address)(const Array&), const Array& key_rows,
-                     const Array& position_rows, const Array& order_rows, int bits) {
+  static Array sort(const Array& keys, const Array& positions, int bits) {
+    Array order = positions.empty_like(positions.shape());
+    sorter(keys, positions, order, bits)();
+    return order;
+  }
+
+  /// A function that does the same into `order`, whenever it is called.
+  static auto sorter(const Array& key_rows, const Array& position_rows, const Array& order_rows,
+                     int bits) {
     return [keys = reinterpret_cast<const element::SortKey*>(address(key_rows)),
             positions = reinterpret_cast<const Index*>(address(position_rows)),
             order = reinterpret_cast<Index*>(address(order_rows)), count = key_rows.count(),
