@@ -15,14 +15,10 @@ constexpr Index width = 32;
 
 /// Every possible scene, as [256, facts].
 Tensor all_scenes() {
-  std::vector<Index> facts;
-  for (Index n = 0; n < 256; ++n) facts.insert(facts.end(), {n / 64, n / 16 % 4, n / 4 % 4, n % 4});
-  return tensor(facts, {256, fact_count});
+  return floor_divide(unsqueeze(arange(256), 1), tensor<Index>({64, 16, 4, 1})) % choices;
 }
 
-Tensor shuffled(const Tensor& x, int axis) {
-  return index_select(x, axis, top_k(rand({x.size(axis)}), x.size(axis)).indices);
-}
+Tensor shuffled(const Tensor& x, int axis) { return index_select(x, axis, randperm(x.size(axis))); }
 
 struct Batch {
   Tensor images;     ///< [batch, features]: noisy detectors, in place of a ConvNet's last layer
@@ -47,7 +43,7 @@ Batch draw(const Tensor& scenes, Index size) {
 
 /// How many words the LSTM reads for each question, counting the image.
 Lengths lengths_of(const Tensor& questions) {
-  return {(sum(questions != Index{pad}, 0) + 1).to_vector<Index>(), Padding::left};
+  return {(sum(questions != pad, 0) + 1).to_vector<Index>(), Padding::left};
 }
 
 struct VisLSTM : nn::Module<VisLSTM> {
@@ -65,10 +61,10 @@ struct VisLSTM : nn::Module<VisLSTM> {
   }
 };
 
-double accuracy(const VisLSTM& model, const Batch& batch) {
+double score(const VisLSTM& model, const Batch& batch) {
   const NoGrad no_grad;
   const Tensor logits = model(batch.images, batch.questions, lengths_of(batch.questions));
-  return mean(copy_to(Device::cpu(), argmax(logits)) == batch.answers).item();
+  return accuracy(logits, batch.answers).item();
 }
 
 int main(int argc, char** argv) try {
@@ -92,9 +88,9 @@ int main(int argc, char** argv) try {
 
   // With either input taken from another example, a model that needs both can only guess.
   const auto [images, questions, answers] = draw(unseen, 500);
-  const double held_out = accuracy(model, {images, questions, answers});
-  const double wrong_images = accuracy(model, {shuffled(images, 0), questions, answers});
-  const double wrong_questions = accuracy(model, {images, shuffled(questions, 1), answers});
+  const double held_out = score(model, {images, questions, answers});
+  const double wrong_images = score(model, {shuffled(images, 0), questions, answers});
+  const double wrong_questions = score(model, {images, shuffled(questions, 1), answers});
   std::cout << "\nheld-out accuracy:       " << held_out
             << "\nwith shuffled images:    " << wrong_images
             << "\nwith shuffled questions: " << wrong_questions << '\n';

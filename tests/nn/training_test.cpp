@@ -115,6 +115,19 @@ TEST_CASE("losses stay finite and exact for confident predictions") {
   });
 }
 
+TEST_CASE("accuracy counts the targets that are not ignored, from any device") {
+  for_each_device([](Device device) {
+    const Tensor scores = tensor<float>({{{2, 1}, {0, 1}}, {{5, 3}, {4, 0}}}, device);
+    const Tensor targets = tensor<Index>({{0, 0}, {0, -1}});
+    CHECK(near(accuracy(scores, targets, {.ignore = -1}), 2.0 / 3));
+    CHECK(same(accuracy(scores, targets, {.ignore = -1, .reduce = Reduce::sum}), 2));
+    CHECK(same(accuracy(scores, abs(targets), {.reduce = Reduce::none}), {{1, 0}, {1, 0}}));
+    CHECK(same(accuracy(scores, zeros_like(targets), {.ignore = 0}), 0));
+    CHECK_FAILS(accuracy(scores, targets), "accuracy", "id -1");
+    CHECK_FAILS(accuracy(scores, targets[0]), "accuracy", "[2, 2, 2]", "[2]");
+  });
+}
+
 TEST_CASE("losses name what is wrong with their arguments") {
   const Tensor x = zeros({2, 3});
   CHECK_FAILS(cross_entropy(x, arange(3)), "cross_entropy", "[2, 3]", "[3]");

@@ -177,6 +177,17 @@ TEST_CASE("gradients of ops that rearrange") {
   CHECK_OP(repad(x[0], {3, 0, 2}, Padding::left, 5), {4, 3, 2});
 }
 
+TEST_CASE("gradients of padding and pooling") {
+  for (const Padding side : {Padding::right, Padding::left}) {
+    const Lengths lengths({3, 0, 2}, side);
+    CHECK_OP(pad_sequences({x[0], x[1], x[0]}, 5, side).values, {1, 2}, {3, 2});
+    CHECK_OP(fill_padding(x[0], lengths, 5), {3, 3, 2});
+    CHECK_OP(mean_over_time(x[0], lengths), {3, 3, 2});
+    CHECK_OP(max_over_time(x[0], lengths), {3, 3, 2});
+    CHECK_OP(last_step(x[0], lengths), {3, 3, 2});
+  }
+}
+
 TEST_CASE("gradients of ops that take ids") {
   CHECK_OP(lookup(x[0], ids({{1, 3, 1}, {0, 1, 3}}, x[0])), {5, 2});
   CHECK_OP(index_select(x[0], 1, ids({2, 0, 2, 2}, x[0])), {2, 3, 2});

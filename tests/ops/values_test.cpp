@@ -45,6 +45,40 @@ TEST_CASE("plain numbers do not widen a tensor of their kind") {
   CHECK(sum(small > 0).dtype() == DType::int64);
 }
 
+TEST_CASE("a plain enum is an integer, and an enum class is not") {
+  enum Tag : std::uint8_t { none, noun, verb };
+  const Tensor tags = tensor(std::vector{verb, none, noun, verb}, {2, 2});
+  CHECK(tags.dtype() == DType::int64);
+  CHECK(same(tags, {{2, 0}, {1, 2}}));
+  CHECK(same(tags == verb, {{1, 0}, {0, 1}}));
+  CHECK(same(masked_fill(tags, verb == tags, noun), {{1, 0}, {1, 1}}));
+  CHECK(same(pad_sequences(std::vector<std::vector<Tag>>{{noun}, {}}, verb).values, {{1, 2}}));
+  static_assert(!std::convertible_to<DType, Scalar> && !std::convertible_to<Padding, Scalar>);
+}
+
+TEST_CASE("integer division rounds down, exactly, at any size and sign") {
+  for_each_device([](Device device) {
+    for (const DType dtype : {DType::int32, DType::int64}) {
+      const Tensor a = cast(unsqueeze(arange(-20, 21, 1, device), 1), dtype);
+      const Tensor b = cast(tensor<Index>({-7, -2, -1, 1, 2, 7, 50}, device), dtype);
+      CHECK(same(floor_divide(a, b), floor(a / b)));
+      CHECK(same(a % b, a - b * floor(a / b)));
+      CHECK(same(a % -3, a + 3 * floor(a / -3)));
+      CHECK(same(floor_divide(9, b), {-2, -5, -9, 9, 4, 1, 0}));
+      CHECK((a % 3).dtype() == dtype);
+      CHECK(floor_divide(a, b).dtype() == dtype);
+      CHECK_FAILS(a % 0, "remainder", "zero");
+      CHECK_FAILS(floor_divide(b, a), "floor_divide", "zero");
+    }
+    constexpr Index most = std::numeric_limits<Index>::max();
+    const Tensor ends = tensor<Index>({most, -most - 1}, device);
+    CHECK(floor_divide(ends, 10).to_vector<Index>() == std::vector{most / 10, -most / 10 - 1});
+    CHECK(same(ends % 10, {7, 2}));
+    CHECK((ends % most).to_vector<Index>() == std::vector<Index>{0, most - 1});
+  });
+  CHECK_FAILS(ones({1}) % 2, "remainder", "integers", "float32");
+}
+
 TEST_CASE("logic, masks and clamping") {
   for_each_device([](Device device) {
     const Tensor x = tensor<double>({-inf, -2, 0, 3, not_a_number}, device);
@@ -125,6 +159,62 @@ TEST_CASE("sequence masks and padding") {
     CHECK(same(left, {{9, 9}, {1, 9}, {2, 4}}));
     CHECK(same(repad(left, Lengths({2, 1}, Padding::left), Padding::right, 9), right));
   });
+}
+
+TEST_CASE("ragged sequences become a padded batch") {
+  const std::vector<std::vector<std::int32_t>> ragged{{1, 2}, {}, {3, 4, 5}};
+  const auto [ids, lengths] = pad_sequences(ragged);
+  CHECK(same(ids, {{1, 0, 3}, {2, 0, 4}, {0, 0, 5}}));
+  CHECK(ids.dtype() == DType::int32);
+  CHECK(lengths == Lengths{2, 0, 3});
+  const PaddedBatch left = pad_sequences(ragged | std::views::reverse, -1, Padding::left);
+  CHECK(same(left.values, {{3, -1, -1}, {4, -1, 1}, {5, -1, 2}}));
+  CHECK(left.lengths == Lengths({3, 0, 2}, Padding::left));
+  CHECK(pad_sequences(std::span(ragged).subspan(1, 1)).values.shape() == Shape{0, 1});
+  CHECK(pad_sequences(std::span(ragged).first(0)).values.shape() == Shape{0, 0});
+  for_each_device([](Device device) {
+    const Tensor x = counting({2, 2}, device);
+    CHECK(same(pad_sequences({slice(x, 0, 1), x}, 9).values, {{{2, 3}, {0, 1}}, {{9, 9}, {2, 3}}}));
+  });
+  CHECK_FAILS(pad_sequences(Tensors{}), "pad_sequences", "no sequences");
+  CHECK_FAILS(pad_sequences({zeros({1, 2}), zeros({2})}), "pad_sequences", "[1, 2]", "[2]");
+  CHECK_FAILS(pad_sequences({zeros({1}), arange(2)}), "pad_sequences", "float32", "int64");
+  CHECK_FAILS(pad_sequences(arange(4), {1, 2}), "pad_sequences", "add up to 3", "[4]");
+}
+
+TEST_CASE("pooling over time never sees the padding") {
+  for_each_device([](Device device) {
+    for (const Padding side : {Padding::right, Padding::left}) {
+      const Tensor steps = tensor<float>({{-1, 4}, {-3, 2}, {5, 6}}, device);
+      const auto [x, lengths] = pad_sequences(steps, Lengths({2, 0, 1}, side), not_a_number);
+      CHECK(same(mean_over_time(x, lengths), {{-2, 3}, {0, 0}, {5, 6}}));
+      CHECK(same(max_over_time(x, lengths), {{-1, 4}, {0, 0}, {5, 6}}));
+      CHECK(same(last_step(x, lengths), {{-3, 2}, {0, 0}, {5, 6}}));
+      CHECK(same(sum(fill_padding(select(x, 2, 0), lengths, 10), 0), {-4, 20, 15}));
+    }
+    for (const auto pool : {mean_over_time, max_over_time, last_step}) {
+      CHECK(same(pool(zeros({0, 2, 3}, {.device = device}), {0, 0}), zeros({2, 3})));
+      CHECK_FAILS(pool(zeros({2, 3}), {1, 1}), "2 lengths", "batch of 3");
+      CHECK_FAILS(pool(zeros({2}), {1, 1}), "[time, batch, ...]", "[2]");
+    }
+  });
+}
+
+TEST_CASE("every permutation is as likely, and a seed gives the same one on every device") {
+  manual_seed(1);
+  std::map<std::vector<Index>, double> shares;
+  for (int draw = 0; draw < 6000; ++draw) shares[randperm(3).to_vector<Index>()] += 1.0 / 6000;
+  CHECK(shares.size() == 6);
+  for (const auto& entry : shares) CHECK(std::abs(entry.second - 1.0 / 6) < 0.02);
+  for_each_device([](Device device) {
+    Generator same_seed{1};
+    const Tensor order = randperm(3000, device);
+    CHECK(order.device() == device);
+    CHECK(same(order, randperm(3000, Device::cpu(), same_seed)));
+    CHECK(same(top_k(order, 3000).values, arange(2999, -1, -1)));
+    CHECK(randperm(0, device).shape() == Shape{0});
+  });
+  CHECK_FAILS(randperm(-1), "randperm", "-1");
 }
 
 TEST_CASE("dropout keeps the mean, and a copied generator repeats it") {

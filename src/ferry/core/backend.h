@@ -1,5 +1,5 @@
 // What a device must do. Arguments have been validated, outputs allocated, and no array is empty:
-// `kernel::` (kernels.h) sees to that, or for a fused entry its op. docs/architecture.md shows how
+// `kernel::` (kernels.h) sees to that, or for a fused entry its op. docs/extending.md shows how
 // to add a back end.
 #pragma once
 

@@ -21,6 +21,11 @@ template <class T>
 concept Element = std::same_as<T, bool> || std::same_as<T, float> || std::same_as<T, double> ||
                   std::same_as<T, std::int32_t> || std::same_as<T, std::int64_t>;
 
+/// An enum that C++ converts to an integer, as ferry does too. An `enum class` is not one, so an
+/// option in the wrong place, as in `full({2}, DType::int64)`, does not compile.
+template <class T>
+concept PlainEnum = std::is_enum_v<T> && std::is_convertible_v<T, std::int64_t>;
+
 template <Element T>
 inline constexpr DType dtype_of = std::same_as<T, bool>           ? DType::boolean
                                   : std::same_as<T, std::int32_t> ? DType::int32
@@ -63,7 +68,7 @@ class Scalar {
  public:
   Scalar() = default;
   template <class T>
-    requires std::is_arithmetic_v<T>
+    requires std::is_arithmetic_v<T> || PlainEnum<T>
   constexpr Scalar(T value) {
     if constexpr (std::floating_point<T>) {
       real_ = value;

@@ -107,6 +107,13 @@ Tensor nll_loss(const Tensor& log_probabilities, const Tensor& targets,
       [&] { return -log_probabilities; });
 }
 
+Tensor accuracy(const Tensor& scores, const Tensor& targets, const AccuracyOptions& options) {
+  return class_loss(
+      "accuracy", scores, targets, {.ignore = options.ignore, .reduce = options.reduce},
+      [&](const Tensor& ids, double) { return cast(argmax(scores) == ids, scores.dtype()); },
+      [] { return Tensor(); });
+}
+
 Tensor mse_loss(const Tensor& predictions, const Tensor& targets, Reduce reduce) {
   return combined(squared_error(predictions, checked_targets("mse_loss", predictions, targets)),
                   reduce);

@@ -24,6 +24,15 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& targets,
 Tensor nll_loss(const Tensor& log_probabilities, const Tensor& targets,
                 const ClassLossOptions& options = {});
 
+struct AccuracyOptions {
+  std::optional<Index> ignore{};
+  Reduce reduce = Reduce::mean;  ///< `sum` gives the number of right answers
+};
+
+/// The share of the targets [...] that have the highest of their scores [..., classes]. It has no
+/// gradient.
+Tensor accuracy(const Tensor& scores, const Tensor& targets, const AccuracyOptions& options = {});
+
 /// The two shapes must be equal: broadcasting them is nearly always a mistake.
 Tensor mse_loss(const Tensor& predictions, const Tensor& targets, Reduce reduce = Reduce::mean);
 

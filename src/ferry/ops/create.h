@@ -37,13 +37,18 @@ Tensor eye(Index size, const TensorOptions& options = {});
 /// Copies `count` row-major elements of the given dtype from the host.
 Tensor from_memory(const void* data, Index count, const Shape& shape, const TensorOptions& options);
 
-/// Copies row-major values from a span, a vector or an array.
+/// Copies row-major values from a span, a vector or an array. Those of an enum become int64.
 template <class T = void, std::ranges::contiguous_range Values>
 Tensor tensor(const Values& values, const Shape& shape, Device device = Device::cpu()) {
   using Given = std::ranges::range_value_t<Values>;
-  static_assert(std::is_void_v<T> || std::same_as<T, Given>, "the values are of another type");
-  return from_memory(std::ranges::data(values), std::ranges::ssize(values), shape,
-                     {dtype_of<Given>, device});
+  if constexpr (PlainEnum<Given>) {
+    return tensor<T>(std::vector<Index>(std::ranges::begin(values), std::ranges::end(values)),
+                     shape, device);
+  } else {
+    static_assert(std::is_void_v<T> || std::same_as<T, Given>, "the values are of another type");
+    return from_memory(std::ranges::data(values), std::ranges::ssize(values), shape,
+                       {dtype_of<Given>, device});
+  }
 }
 
 /// The same, along one axis.

@@ -28,6 +28,11 @@ Tensor operator*(const Term& a, const Term& b);
 Tensor operator/(const Term& a, const Term& b);
 Tensor operator-(const Tensor& x);
 
+// For integers, as in Python: the quotient is rounded down, and the remainder has the sign of `b`.
+// A zero in `b` is an error, and looking for one in a tensor waits for its device.
+Tensor floor_divide(const Term& a, const Term& b);
+Tensor operator%(const Term& a, const Term& b);
+
 // These make `a` refer to the result, so other handles keep the old value. A parameter or another
 // leaf is changed in place instead; where that would lose a gradient, only under NoGrad.
 Tensor& operator+=(Tensor& a, const Term& b);

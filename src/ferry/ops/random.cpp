@@ -50,6 +50,16 @@ Tensor randint(const Shape& shape, Index low, Index high, Device device, Generat
   return ids;
 }
 
+Tensor randperm(Index count, Device device, Generator& generator) {
+  if (count < 0) fail("randperm: the count must be 0 or more, not ", count);
+  const Array order = arange(count).array();
+  auto* ids = order.host_data<Index>();
+  // Fisher and Yates's shuffle. std::shuffle's result differs between standard libraries.
+  Generator draws{generator()};
+  for (Index i = count - 1; i > 0; --i) std::swap(ids[i], ids[draws() % (i + 1)]);
+  return Tensor(kernel::transfer(order, device));
+}
+
 Tensor dropout(const Tensor& x, double p, Generator& generator) {
   if (!(p >= 0 && p <= 1)) fail("dropout: the probability must be from 0 to 1, not ", p);
   check_floating("dropout", "the input", x);

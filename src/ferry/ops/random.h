@@ -19,6 +19,9 @@ Tensor randn(const Shape& shape, const TensorOptions& options = {},
 /// int64, from `low` up to but not including `high`.
 Tensor randint(const Shape& shape, Index low, Index high, Device device = Device::cpu(),
                Generator& generator = default_generator());
+/// The int64 values from 0 up to but not including `count`, in random order.
+Tensor randperm(Index count, Device device = Device::cpu(),
+                Generator& generator = default_generator());
 
 /// Zeroes each element with probability `p`, and scales the rest by 1 / (1 - p).
 Tensor dropout(const Tensor& x, double p, Generator& generator = default_generator());

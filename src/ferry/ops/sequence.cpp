@@ -2,12 +2,79 @@
 #include <ferry/ops/create.h>
 #include <ferry/ops/elementwise.h>
 #include <ferry/ops/index.h>
+#include <ferry/ops/reduce.h>
 #include <ferry/ops/sequence.h>
 #include <ferry/ops/shape.h>
 
+#include <cmath>
 #include <numeric>
 
 namespace ferry {
+namespace {
+
+void check_batch(std::string_view op, const Tensor& x, const Lengths& lengths) {
+  if (x.rank() < 2) fail(op, ": sequences are [time, batch, ...], not ", x.shape());
+  lengths.check(op, x.size(0), x.size(1));
+}
+
+/// With axes of size 1 added at the end.
+Tensor with_rank(Tensor x, int rank) {
+  while (x.rank() < rank) x = unsqueeze(x, -1);
+  return x;
+}
+
+/// The lengths, in a form that broadcasts to a step of `x`.
+Tensor per_sequence(const Lengths& lengths, const Tensor& x) {
+  return with_rank(tensor(std::vector(lengths.begin(), lengths.end()), x.device()), x.rank() - 1);
+}
+
+/// A padded batch in which step t of a sequence is `rows[source(sequence, t)]`.
+Tensor laid_out(const Tensor& rows, Index steps, const Lengths& lengths, Scalar fill,
+                const std::function<Index(Index, Index)>& source) {
+  const Index batch = lengths.size();
+  // One row past the end is the filling.
+  std::vector<Index> sources(checked_count({steps, batch}), rows.size(0));
+  for (Index row = 0; row < batch; ++row) {
+    for (Index t = 0; t < lengths[row]; ++t) {
+      sources[(lengths.first_step(row, steps) + t) * batch + row] = source(row, t);
+    }
+  }
+  const Tensor filled = cat({rows, full(rows.shape().with(0, 1), fill, like(rows))});
+  return reshape(index_select(filled, 0, tensor(sources, rows.device())),
+                 rows.shape().with(0, batch).with_new(0, steps));
+}
+
+}  // namespace
+
+PaddedBatch pad_sequences(const Tensor& steps, const Lengths& lengths, Scalar fill) {
+  if (steps.rank() == 0) fail("pad_sequences: the steps must have at least one axis");
+  lengths.check("pad_sequences", steps.size(0), lengths.size());
+  std::vector<Index> starts{0};
+  for (const Index length : lengths) starts.push_back(starts.back() + length);
+  if (starts.back() != steps.size(0)) {
+    fail("pad_sequences: the lengths add up to ", starts.back(), ", but the steps are ",
+         steps.shape());
+  }
+  const Index longest = lengths.size() == 0 ? 0 : std::ranges::max(lengths);
+  return {
+      laid_out(steps, longest, lengths, fill, [&](Index row, Index t) { return starts[row] + t; }),
+      lengths};
+}
+
+PaddedBatch pad_sequences(const std::vector<Tensor>& sequences, Scalar fill, Padding side) {
+  if (sequences.empty()) fail("pad_sequences: there are no sequences");
+  const Tensor& first = sequences.front();
+  std::vector<Index> lengths;
+  for (const Tensor& sequence : sequences) {
+    if (sequence.rank() == 0 || sequence.shape().without(0) != first.shape().without(0)) {
+      fail("pad_sequences: sequences are [time, ...] and differ only in length, unlike ",
+           first.shape(), " and ", sequence.shape());
+    }
+    check_alike("pad_sequences", "the first sequence", first, "another", sequence);
+    lengths.push_back(sequence.size(0));
+  }
+  return pad_sequences(cat(sequences), Lengths(std::move(lengths), side), fill);
+}
 
 Tensor padding_mask(const Lengths& lengths, Index steps, Device device) {
   const Shape shape{lengths.size(), steps};
@@ -28,22 +95,40 @@ Tensor causal_mask(Index queries, Index keys, Device device) {
 }
 
 Tensor repad(const Tensor& x, const Lengths& lengths, Padding side, Scalar fill) {
-  if (x.rank() < 2) fail("repad: sequences are [time, batch, ...], not ", x.shape());
+  check_batch("repad", x, lengths);
   const Index steps = x.size(0);
-  const Index batch = x.size(1);
-  lengths.check("repad", steps, batch);
-  const Lengths moved({lengths.begin(), lengths.end()}, side);
+  return laid_out(flatten(x, 0, 1), steps, Lengths({lengths.begin(), lengths.end()}, side), fill,
+                  [&](Index row, Index t) {
+                    return (lengths.first_step(row, steps) + t) * lengths.size() + row;
+                  });
+}
 
-  std::vector<Index> sources(steps * batch, steps * batch);  // one row past the end is the filling
-  for (Index row = 0; row < batch; ++row) {
-    for (Index t = 0; t < lengths[row]; ++t) {
-      sources[(moved.first_step(row, steps) + t) * batch + row] =
-          (lengths.first_step(row, steps) + t) * batch + row;
-    }
-  }
-  const Tensor rows = flatten(x, 0, 1);
-  const Tensor filled = cat({rows, full(rows.shape().with(0, 1), fill, like(x))});
-  return reshape(index_select(filled, 0, tensor(sources, x.device())), x.shape());
+Tensor fill_padding(const Tensor& x, const Lengths& lengths, Scalar fill) {
+  check_batch("fill_padding", x, lengths);
+  const Tensor hidden = transpose(padding_mask(lengths, x.size(0), x.device()));
+  return masked_fill(x, with_rank(hidden, x.rank()), fill);
+}
+
+Tensor mean_over_time(const Tensor& x, const Lengths& lengths) {
+  check_batch("mean_over_time", x, lengths);
+  return sum(fill_padding(x, lengths, 0), 0) / maximum(per_sequence(lengths, x), 1);
+}
+
+Tensor max_over_time(const Tensor& x, const Lengths& lengths) {
+  check_batch("max_over_time", x, lengths);
+  check_floating("max_over_time", "the input", x);
+  if (x.size(0) == 0) return sum(x, 0);
+  const Tensor largest = max(fill_padding(x, lengths, -INFINITY), 0);
+  return masked_fill(largest, per_sequence(lengths, x) == 0, 0);
+}
+
+Tensor last_step(const Tensor& x, const Lengths& lengths) {
+  check_batch("last_step", x, lengths);
+  std::vector<Index> taken;
+  for (const Index length : lengths) taken.push_back(std::min<Index>(length, 1));
+  return laid_out(flatten(x, 0, 1), 1, taken, 0, [&](Index row, Index) {
+    return (lengths.first_step(row, x.size(0)) + lengths[row] - 1) * lengths.size() + row;
+  })[0];
 }
 
 Packing::Packing(Index steps, Index batch) : steps_(steps), batch_(batch), starts_(steps + 1) {

@@ -106,6 +106,14 @@ struct Divide : Real {
     FERRY_FORMULA of(V dy, V a, V b) { return -dy * (a / b) / b; }
   };
 };
+/// Of integers, rounded towards zero. Neither 0, which fills up a packet, nor -1 reaches the
+/// division, since processors trap on those.
+struct Quotient : Numeric {
+  FERRY_FORMULA of(V a, V b) {
+    const V sign = select(b == V(-1), b, V(1));
+    return a / select(b == V(0), V(1), b * sign) * sign;
+  }
+};
 struct Pow : Real {
   FERRY_FORMULA of(V a, V b) { return pow(a, b); }
   struct Left : Real {
@@ -257,9 +265,9 @@ struct LogSoftmaxGradient : Real {
 };
 
 using Elementwise =
-    List<Copy, Sign, Floor, Add, Subtract, Multiply, Equal, NotEqual, Less, LessEqual, Greater,
-         GreaterEqual>::AndUnary<Abs, Exp, Log, Log1p, Sqrt, Rsqrt, Square, Sin, Cos, Tanh, Sigmoid,
-                                 Relu, Softplus, Silu, Gelu>::
+    List<Copy, Sign, Floor, Add, Subtract, Multiply, Quotient, Equal, NotEqual, Less, LessEqual,
+         Greater, GreaterEqual>::AndUnary<Abs, Exp, Log, Log1p, Sqrt, Rsqrt, Square, Sin, Cos, Tanh,
+                                          Sigmoid, Relu, Softplus, Silu, Gelu>::
         AndBinary<Divide, Pow, Maximum, Minimum, SquaredError, LogisticLoss,
                   BinaryLoss>::And<Where, Clamp, Clamp::Gradient, Dropout, Normal, GumbelNoise,
                                    LeakyRelu, LeakyRelu::Gradient, Normalize, Normalize::Gradient,
