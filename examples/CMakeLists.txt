@@ -1,10 +1,21 @@
-# Each example exits with 1 unless its model has learned, and so is its own test.
-foreach(name char_rnn vis_lstm transformer)
+# Each example exits with 1 unless its result is right, and so is its own test.
+foreach(name tensors classifier custom_op char_rnn vis_lstm transformer server backend pytorch_weights)
   string(REPLACE _ - program example-${name})
   add_executable(${program} ${name}.cpp)
   target_link_libraries(${program} PRIVATE ferry::ferry)
   ferry_warnings(${program})
-  foreach(device cpu sim)
-    add_test(NAME ${program}.${device} COMMAND ${program} ${device})
-  endforeach()
+  # Their time goes to the library's kernels, so optimizing them only makes the build longer.
+  target_compile_options(${program} PRIVATE -O0)
+  if(NOT name MATCHES "backend|pytorch_weights")
+    foreach(device cpu sim)
+      add_test(NAME ${program}.${device} COMMAND ${program} ${device})
+    endforeach()
+  endif()
 endforeach()
+
+find_package(Threads REQUIRED)
+target_link_libraries(example-server PRIVATE ferry::models Threads::Threads)
+add_test(NAME example-backend COMMAND example-backend)
+add_test(NAME example-pytorch-weights
+         COMMAND example-pytorch-weights ${CMAKE_CURRENT_SOURCE_DIR}/pytorch_weights.safetensors
+                 to_pytorch.safetensors)
