@@ -79,7 +79,7 @@ int main(int argc, char** argv) try {
     model.train();
     std::ranges::shuffle(training, default_generator());
     for (std::size_t first = 0; first < training.size(); first += batch_size) {
-      const Batch batch(std::span(training).subspan(first, batch_size));
+      const Batch batch{std::span(training).subspan(first, batch_size)};
       cross_entropy(model(batch.text), batch.labels).backward();
       adam.step();
     }

@@ -141,7 +141,7 @@ Division divide_integers(std::string_view op, const Term& a, const Term& b) {
   const Tensor truncated(evaluate<formula::Quotient>(op, a, b));
   const Tensor rest = a - truncated * b;
   // The rest is nearer to zero than b, so it is below b exactly where b is positive.
-  const Tensor rounded_up = where(rest < b, rest < 0, rest > 0);
+  const Tensor rounded_up = cast(where(rest < b, rest < 0, rest > 0), rest.dtype());
   return {truncated - rounded_up, rest + rounded_up * b};
 }
 
