@@ -46,6 +46,7 @@ endforeach()
 if(FERRY_MODELS)
   add_subdirectory(models)
   add_subdirectory(fuzz)
+  add_subdirectory(docs)
   # Known to the linter; package/check builds them.
   add_library(test-consumer OBJECT EXCLUDE_FROM_ALL package/learner.cpp package/trainer.cpp
                                                     package/translator.cpp)

@@ -6,6 +6,7 @@
 #include <charconv>
 #include <csignal>
 #include <iostream>
+#include <sstream>
 
 namespace ferry::cli {
 namespace {
