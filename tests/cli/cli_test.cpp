@@ -214,6 +214,12 @@ TEST_CASE("flags override a config file, which overrides the preset") {
   CHECK(shell.refuses(2, "echo 'hiden = 4' >c; $CHAR --out x --config c", {"hiden"}));
   CHECK(shell.refuses(2, "echo 'layers = 0' >c; $CHAR --out x --config c", {"--layers"}));
   CHECK(shell.refuses(1, "$CHAR --out x --config missing", {"missing"}));
+  CHECK(shell.refuses(2, "echo 'layer-norm = maybe' >c; $PAIRS --out x --config c",
+                      {"--layer-norm", "maybe"}));
+  shell.write("c", "steps = 1\nlayers = 1\nsteps = 2\n");
+  CHECK(shell.refuses(2, "$CHAR --out x --config c", {"'steps'", "one value"}));
+  shell.write("c", "out = \"run#2\" # it's the \"second\"\nsteps = 1 # # one\n");
+  shell.succeeds("$CHAR --config c; ferry info 'run#2'");
 }
 
 TEST_CASE("wrong usage is status 2, and a failure status 1, each with one message") {

@@ -6,6 +6,7 @@
 #include <charconv>
 #include <csignal>
 #include <iostream>
+#include <set>
 
 namespace ferry::cli {
 namespace {
@@ -72,22 +73,41 @@ void add_switch(CLI::App& app, const std::string& name, std::optional<bool>& val
                 const std::string& help) {
   app.add_flag_function(
          "--" + name + ",!--no-" + name, [&](std::int64_t votes) { value = votes > 0; }, help)
+      ->check(CLI::TypeValidator<bool>(""))
       ->take_last();
+}
+
+/// Left to itself, CLI11 would also see a comment within quotation marks.
+std::vector<CLI::ConfigItem> read_toml(const std::string& path) {
+  std::stringstream text;
+  char open = 0;  // a quotation mark, or the start of a comment
+  for (const char c : models::LineReader({path}).rest()) {
+    if (c == '\n' || (c == open && c != '#')) {
+      open = 0;
+    } else if (open == 0 && (c == '"' || c == '\'' || c == '#')) {
+      open = c;
+    }
+    if (open != '#') text << c;
+  }
+  return CLI::ConfigTOML().comment('\0')->from_config(text);
 }
 
 /// CLI11 2.1 reads a config file only for the program as a whole, not for one command. This flag
 /// must come first, so that the others see their values.
 void add_config(CLI::App& app) {
   const auto read = [&app](const std::string& path) {
-    std::istringstream text(models::LineReader({path}).rest());
-    for (const CLI::ConfigItem& item : CLI::ConfigTOML().from_config(text)) {
+    std::set<const CLI::Option*> seen;
+    for (const CLI::ConfigItem& item : read_toml(path)) {
       if (item.name == "++" || item.name == "--") continue;  // the edges of a section
       std::string name = item.fullname();
       std::ranges::replace(name, '_', '-');
       CLI::Option* option = app.get_option_no_throw("--" + name);
-      if (option == nullptr || name == "config" || name == "help" || item.inputs.size() != 1) {
+      if (option == nullptr || name == "config" || name == "help") {
         throw CLI::ConfigError(path + ": '" + item.fullname() +
                                "' is not a setting; write lines such as: hidden = 256");
+      }
+      if (!seen.insert(option).second || item.inputs.size() != 1) {
+        throw CLI::ConfigError(path + ": '" + item.fullname() + "' must have exactly one value");
       }
       if (!option->empty()) continue;
       const bool is_flag = option->get_expected_min() == 0;
