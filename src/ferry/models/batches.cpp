@@ -74,8 +74,8 @@ PairBatch PairBatch::of(std::span<const Ids> sources, std::span<const Ids> targe
   return batch;
 }
 
-void check_lengths(const Pairs& pairs) {
-  for (Index row = 0; row < pairs.size(); ++row) {
+void check_lengths(const Pairs& pairs, Index first) {
+  for (Index row = first; row < pairs.size(); ++row) {
     const Index source = std::ssize(pairs.source[row]);
     const Index target = std::ssize(pairs.target[row]);
     const Index line = row < std::ssize(pairs.lines) ? pairs.lines[row] : row + 1;

@@ -26,8 +26,8 @@ struct PairBatch {
   FERRY_MEMBERS(source, inputs, targets, owners);
 };
 
-/// Throws, naming its line, if a pair is too long to train on or to score.
-void check_lengths(const Pairs& pairs);
+/// Throws, naming its line, if a pair from `first` on is too long to train on or to score.
+void check_lengths(const Pairs& pairs, Index first = 0);
 
 /// Makes batches of a corpus for a model's vocabularies. The corpus must outlive it.
 class PairEncoder {
