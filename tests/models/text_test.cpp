@@ -60,6 +60,7 @@ TEST_CASE("text reads as the clean file, however it was saved") {
   CHECK(running_text("a \u00A0b ") == "a \u00A0b ");
   CHECK(running_text("").empty());
   CHECK(running_text("\uFEFF").empty());
+  CHECK(running_text("\uFEFFa\uFEFFb\r\uFEFF\n") == "ab\n");
 }
 
 TEST_CASE("characters and line ends may straddle the blocks that are read") {
@@ -81,6 +82,13 @@ TEST_CASE("other encodings are refused with the cause, or read by name") {
   CHECK_FAILS(running_text("a\nb\ngr\xFCn\n"), "f.txt, line 3", "0xFC", "Latin-1", "--encoding");
   CHECK_FAILS(running_text("a\rb\rgr\xFCn\r"), "f.txt, line 3");
   CHECK_FAILS(running_text("\x1F\x8B\x08\0\0"s), "f.txt, line 1", "gzip");
+  CHECK_FAILS(running_text("BZh91AY&SY\xFF"), "line 1", "bzip2");
+  CHECK_FAILS(running_text("\xFD\x37zXZ\0"s), "line 1", "xz");
+  CHECK_FAILS(running_text("\x28\xB5\x2F\xFD"), "line 1", "zstd");
+  CHECK_FAILS(running_text("\xFF\xFE\0\0a\0\0\0"s), "line 1", "--encoding UTF-32");
+  CHECK_FAILS(running_text(utf16 + 'b', "UTF-16"), "line 2", "not valid UTF-16");
+  CHECK_FAILS(aligned("a\nb\n", "x\n\xFC\n"), "f.en, line 2", "0xFC");
+  CHECK_FAILS(table("a\tx\nb\t\xFC\n"), "f.tsv, line 2", "0xFC");
   CHECK_FAILS(running_text("a\n\xE4\xB8"), "f.txt, line 2", "not valid UTF-8");
   CHECK_FAILS(running_text("\xED\xA0\x80"), "f.txt, line 1");
   CHECK_FAILS(running_text("a", "no-such-code"), "no-such-code");
@@ -117,6 +125,7 @@ TEST_CASE("pairs stay aligned, whatever the spaces and line ends") {
   CHECK(aligned(" a  b \nc\t\n", "x\u00A0\ny\u202F\u3000z\n") == clean);
   CHECK(aligned("a\rb\nc\n", "x\ny\u2028z\n") == clean);
   CHECK(aligned("a b\nc\n\n \n", "x\ny z") == clean);
+  CHECK(aligned("\uFEFFu\u0308\r\nc\n", "\uFEFFx\ny") == "ü|x;c|y;");
   CHECK(aligned("a\n\n\nb\n", "x\n\ny\n\n") == "a|x;|;|y;b|;");
   CHECK_FAILS(aligned("a\nb\nc\nd\n", "x\ny\n"), "f.de, line 3", "has 4 lines", "f.en has 2");
   CHECK_FAILS(aligned("a\n", "x\n\ny\n"), "f.en, line 3");
@@ -127,6 +136,8 @@ TEST_CASE("tables read as the clean file") {
   for (const char* saved :
        {"a, b\tx\nc\ty z\n", "\n\t\na, b\tx\n\n \t \t\nc\ty z\n\n", "a, b\tx\t\nc\ty z\t\n",
         "a, b\tx\tCC-BY 2.0 #1 (\"CK\")\nc\ty z\tCC-BY 2.0\n", "\"a, b\"\tx\nc\ty z\n",
+        "a, b\tx\rc\ty z\r", "a,\rb \tx\nc\t y\u00A0 z",
+        "\uFEFFa, b\r\t\uFEFFx\r\nc\r\ty z\r\n",  // by `paste`, from two files of Windows
         "\uFEFF\"a, b\"\t\"x\"\r\n\"\"\t\"\"\r\n\"c\"\t\"y z\""}) {
     CHECK(table(saved) == clean);
   }
@@ -150,6 +161,23 @@ TEST_CASE("a stray tab or line end never shifts or swallows a table's sentences"
 TEST_CASE("a tab in a quoted field is a space") {
   CHECK(table("\"a\tb\"\t\"x\t\ty\"\nc\tz\n") == "a+b|x+y;c|z;");
   CHECK(table("\"a\tb\"\tcredit\nc\tz\tcredit\n") == "\"a|b\";c|z;");
+}
+
+TEST_CASE("a tab or a bare number does not hide that a table is quoted") {
+  CHECK(table("\"a\tb\"\t\"x\"\n\"c\"\t\"z\"\n") == "a+b|x;c|z;");
+  CHECK(table("\"a\tb\"\tx\n\"c, d\"\tz\n") == "a+b|x;c,+d|z;");
+  CHECK(table("\"a\"\t\"x\"\n1984\t-1.5\n") == "a|x;1984|-1.5;");
+}
+
+TEST_CASE("far down a table, marks are removed only where its top would have them") {
+  const auto last_after = [](std::string_view row) {
+    std::string rows;
+    for (int i = 0; i < 1000; ++i) rows += row;
+    return table(rows + "\"Hi.\"\t\"Ja, du.\"\n").substr(table(rows).size());
+  };
+  CHECK(last_after("\"a\"\t\"x\"\n") == "Hi.|Ja,+du.;");
+  CHECK(last_after("a\t\"x,\"\n") == "\"Hi.\"|Ja,+du.;");
+  CHECK(last_after("a\tx,\n") == "\"Hi.\"|\"Ja,+du.\";");
 }
 
 TEST_CASE("a sentence keeps its own quotation marks") {

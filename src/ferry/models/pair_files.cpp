@@ -1,6 +1,6 @@
 // Sentence pairs from two aligned files, or from a table as people and spreadsheets save it.
 #include <ferry/core/limits.h>
-#include <ferry/models/corpus.h>
+#include <ferry/models/batches.h>
 
 namespace ferry::models {
 namespace {
@@ -8,7 +8,6 @@ namespace {
 /// Whether a table is quoted or numbered is judged by this many rows at its top.
 constexpr std::size_t telling_rows = 1000;
 
-bool is_blank(std::string_view text) { return split_words(text).empty(); }
 bool has(std::string_view text, std::string_view part) { return text.find(part) != text.npos; }
 
 struct Row {
@@ -40,8 +39,8 @@ void rejoin(std::vector<std::string>& fields, std::size_t columns) {
     for (std::size_t last = first + 1; last <= first + fields.size() - columns; ++last) {
       joined += '\t' + fields[last];
       if (std::ranges::count(fields[last], '"') % 2 == 0) continue;  // it cannot close the field
-      if (const auto plain = unquoted(joined)) {
-        fields[first] = *plain;
+      if (unquoted(joined)) {
+        fields[first] = joined;
         fields.erase(fields.begin() + first + 1, fields.begin() + last + 1);
       }
       break;
@@ -54,13 +53,9 @@ std::optional<Row> next_row(LineReader& reader) {
   while (const auto line = reader.next()) {
     limits::check(std::ranges::count(*line, '\t') + 1, limits::columns, reader.name(), ", line ",
                   reader.line(), ": the number of columns");
-    Row row{reader.line(), {""}};
-    for (const char c : *line) {
-      if (c == '\t') {
-        row.fields.emplace_back();
-      } else {
-        row.fields.back() += c;
-      }
+    Row row{reader.line(), {}};
+    for (std::size_t at = 0; at <= line->size(); at += row.fields.back().size() + 1) {
+      row.fields.push_back(line->substr(at, line->find('\t', at) - at));
     }
     const auto is_empty = [](const std::string& field) {
       return field == "\"\"" || is_blank(field);
@@ -70,21 +65,32 @@ std::optional<Row> next_row(LineReader& reader) {
   return {};
 }
 
-/// Quotation marks are the table's own, not the sentences', if every sentence has them, or if
-/// exactly those have them that a spreadsheet would quote.
-bool is_quoted(const std::vector<Row>& rows) {
+/// Which fields the program that saved a table has put in quotation marks.
+enum class Quoting : std::uint8_t { none, as_needed, all };
+
+/// Whether a spreadsheet would quote this field.
+bool needs_marks(std::string_view plain) { return plain.find_first_of("\"\t,") != plain.npos; }
+
+Quoting quoting_of(const std::vector<Row>& rows) {
   bool all = true;
   bool as_needed = true;
   for (const Row& row : rows) {
     for (const std::string& field : row.fields | std::views::take(2)) {
-      if (field.empty()) continue;
+      // Spreadsheets and R leave numbers bare, even where they quote all text.
+      if (field.find_first_not_of("0123456789.,-") == std::string::npos) continue;
       const auto plain = unquoted(field);
       all = all && plain;
-      as_needed = as_needed && plain.has_value() == (plain.value_or(field).find_first_of("\",") !=
-                                                     std::string::npos);
+      as_needed = as_needed && plain.has_value() == needs_marks(plain.value_or(field));
     }
   }
-  return all || as_needed;
+  return all ? Quoting::all : as_needed ? Quoting::as_needed : Quoting::none;
+}
+
+/// Whether the marks around a field are the table's own, and not the sentence's.
+bool is_quoted(std::string_view plain, Quoting quoting) {
+  // No sentence has a tab, or doubled marks inside single ones.
+  return quoting == Quoting::all || has(plain, "\"") || has(plain, "\t") ||
+         (quoting == Quoting::as_needed && needs_marks(plain));
 }
 
 /// The field in lower case, if it is a usual name for a column of sentences.
@@ -130,8 +136,9 @@ class TableReader {
       top.push_back(std::move(*row));
     }
     for (const Row& row : top) columns_ = std::clamp<std::size_t>(row.fields.size(), 2, columns_);
+    for (Row& row : top) rejoin(row.fields, columns_);
     usual_columns_ = usual_columns(top);
-    quoted_ = is_quoted(top);
+    quoting_ = quoting_of(top);
     if (top.size() == 1 && top[0].fields.size() > 2 &&
         std::ranges::any_of(top[0].fields | std::views::drop(1),
                             [](const std::string& field) { return has(field, "\r"); })) {
@@ -145,7 +152,10 @@ class TableReader {
       refuse(top.front(), "the first column holds numbers; the sentences must be the first two");
     }
     for (Row& row : top) add(std::move(row));
-    while (auto row = next_row(reader_)) add(std::move(*row));
+    while (auto row = next_row(reader_)) {
+      rejoin(row->fields, columns_);
+      add(std::move(*row));
+    }
     return std::move(pairs_);
   }
 
@@ -164,10 +174,8 @@ class TableReader {
                               : "",
                           first ? "; if this is a title row, remove it" : ""));
     }
-    rejoin(fields, columns_);
     for (std::string& field : fields) {
-      // No sentence has doubled marks inside single ones, so those are the table's in any case.
-      if (auto plain = unquoted(field); plain && (quoted_ || has(*plain, "\""))) field = *plain;
+      if (auto plain = unquoted(field); plain && is_quoted(*plain, quoting_)) field = *plain;
     }
     if (is_blank(fields[0]) || is_blank(fields[1])) {
       if (!std::ranges::all_of(fields | std::views::drop(2), is_blank)) {
@@ -188,13 +196,14 @@ class TableReader {
       }
     }
     pairs_.add(fields[0], fields[1], row.line);
+    check_lengths(pairs_, pairs_.size() - 1);
   }
 
   LineReader reader_;
   Pairs pairs_;
   std::size_t columns_ = SIZE_MAX;  // the fewest
   std::size_t usual_columns_ = 2;
-  bool quoted_ = false;
+  Quoting quoting_ = Quoting::none;
 };
 
 }  // namespace
@@ -219,6 +228,7 @@ Pairs read_pairs(const TextFile& source, const TextFile& target) {
     }
     while (pairs.size() < line - 1) pairs.add("", "");
     pairs.add(*a, *b);
+    check_lengths(pairs, pairs.size() - 1);
   }
 }
 

@@ -52,7 +52,7 @@ std::size_t last_clean_cut(std::string_view text) {
   for (std::size_t cut = text.size(), at = cut; at-- > 0;) {
     if (continues_character(text[at])) continue;
     const std::string_view rest = text.substr(cut);
-    if (!rest.empty() && text[at] != '\r' && !rest.starts_with(byte_order_mark) &&
+    if (!rest.empty() && text[at] != '\r' &&
         utf8proc_grapheme_break(code_point(text.substr(at)), code_point(rest))) {
       return cut;
     }
@@ -61,14 +61,34 @@ std::size_t last_clean_cut(std::string_view text) {
   return 0;
 }
 
+/// Files that were joined with `cat` or `paste` have a mark wherever a part begins.
+void append_without_marks(std::string& text, std::string_view more) {
+  for (std::size_t at = 0; (at = more.find(byte_order_mark)) != nowhere;) {
+    text += more.substr(0, at);
+    more.remove_prefix(at + byte_order_mark.size());
+  }
+  text += more;
+}
+
 /// Why text that begins with `start` could not be read; `cause` unless the start says more.
 std::string diagnosis(std::string_view start, const std::string& cause) {
-  if (start.starts_with("\x1F\x8B")) return "this is gzip data, not text; unpack it with gunzip";
+  using namespace std::string_view_literals;
+  for (const auto& [signature, packer] : {std::pair{"\x1F\x8B", "gzip"},
+                                          {"BZh", "bzip2"},
+                                          {"\xFD\x37zX", "xz"},
+                                          {"\x28\xB5\x2F\xFD", "zstd"}}) {
+    if (!start.starts_with(signature)) continue;
+    return fmt::format("this is {0} data, not text; unpack it with {0} -d", packer);
+  }
   if (start.starts_with("PK\x03\x04")) {
     return "this is a zip archive or a spreadsheet, not text; unpack it, or export it as text";
   }
-  if (start.starts_with("\xFF\xFE") || start.starts_with("\xFE\xFF")) {
-    return "this looks like UTF-16; save it as UTF-8, or give --encoding UTF-16";
+  for (const auto& [mark, encoding] : {std::pair{"\xFF\xFE\0\0"sv, "UTF-32"},
+                                       {"\0\0\xFE\xFF"sv, "UTF-32"},
+                                       {"\xFF\xFE"sv, "UTF-16"},
+                                       {"\xFE\xFF"sv, "UTF-16"}}) {
+    if (!start.starts_with(mark)) continue;
+    return fmt::format("this looks like {0}; save it as UTF-8, or give --encoding {0}", encoding);
   }
   return cause;
 }
@@ -125,23 +145,23 @@ struct LineReader::Source {
     text.erase(0, position);
     searched -= std::exchange(position, 0);
 
-    const std::size_t old_size = text.size();
+    std::string decoded;
     char* in = undecoded.data();
     std::size_t in_left = undecoded.size();
     int problem = E2BIG;
     while (problem == E2BIG) {
       std::size_t room = in_left + 16;
-      text.append(room, '\0');
-      char* out = text.data() + text.size() - room;
+      decoded.append(room, '\0');
+      char* out = decoded.data() + decoded.size() - room;
       problem = ::iconv(converter, &in, &in_left, &out, &room) == nowhere ? errno : 0;
       // Some converters hold a letter back, in case an accent follows.
       if (problem == 0 && last && ::iconv(converter, nullptr, nullptr, &out, &room) == nowhere) {
         problem = errno;
       }
-      text.resize(text.size() - room);
+      decoded.resize(decoded.size() - room);
     }
-    if (const std::size_t zero = text.find('\0', old_size); zero != nowhere) {
-      text.resize(zero);
+    if (const std::size_t zero = decoded.find('\0'); zero != nowhere) {
+      decoded.resize(zero);
       fault = "it has a zero byte, so it is binary data or UTF-16 (try --encoding UTF-16LE)";
     } else if (problem == EILSEQ || (problem != 0 && last)) {
       fault = fmt::format(
@@ -149,6 +169,7 @@ struct LineReader::Source {
           "WINDOWS-1252 for Latin-1",
           static_cast<unsigned char>(*in), encoding);
     }
+    append_without_marks(text, decoded);
     undecoded.erase(0, undecoded.size() - in_left);
     exhausted = last || !fault.empty();
   }
@@ -197,7 +218,7 @@ struct LineReader::Source {
     while (needs_input(running)) read_block();
     const std::size_t end = line_end(running);
     line_had_end = end != nowhere;
-    if (!line_had_end && !fault.empty()) refuse(diagnosis(start, fault));
+    if (!line_had_end && !fault.empty()) refuse(line == 0 ? diagnosis(start, fault) : fault);
     std::string_view raw = std::string_view(text).substr(0, end).substr(position);
     const bool partial = running && !line_had_end && !exhausted;
     if (partial) raw = raw.substr(0, last_clean_cut(raw));
@@ -209,8 +230,6 @@ struct LineReader::Source {
     }
     searched = position += raw.size() + (line_had_end ? 1 : 0);
 
-    // Files that were joined with `cat` have a mark at the start of each part.
-    while (raw.starts_with(byte_order_mark)) raw.remove_prefix(byte_order_mark.size());
     if (raw.empty() && !line_had_end && !partial) return {};
     for (; raw.ends_with('\r'); raw.remove_suffix(1)) line_had_end = true;
     std::string result = composed(raw);
@@ -283,8 +302,7 @@ bool LineReader::ready() {
   Source& in = *source_;
   while (in.needs_input(false) && in.has_input(0)) in.read_block();
   if (in.line_end(false) != nowhere) return true;
-  const std::string_view tail = std::string_view(in.text).substr(in.position);
-  return in.exhausted && in.fault.empty() && !tail.empty() && tail != byte_order_mark;
+  return in.exhausted && in.fault.empty() && in.position < in.text.size();
 }
 
 const std::string& LineReader::name() const { return source_->name; }
@@ -315,6 +333,13 @@ std::vector<std::string_view> split_words(std::string_view text) {
     words.back() = {words.back().data(), words.back().size() + character.size()};
   }
   return words;
+}
+
+bool is_blank(std::string_view text) {
+  while (!text.empty()) {
+    if (!is_space(take_character(text))) return false;
+  }
+  return true;
 }
 
 std::string describe_character(std::string_view character) {

@@ -55,6 +55,9 @@ class LineReader {
 /// The pieces of `text` between runs of white space of any kind, as Python's `str.split` gives.
 std::vector<std::string_view> split_words(std::string_view text);
 
+/// Whether it has no words.
+bool is_blank(std::string_view text);
+
 /// Removes the first character (code point) from `text` and returns it.
 std::string_view take_character(std::string_view& text);
 
