@@ -110,6 +110,7 @@ TEST_CASE("a sentence that is too long to search is refused after the lines befo
   CHECK(answered == 2);
   CHECK_FAILS(run(10'001, {.beam = 100}), "line 3", "the beam times");
   CHECK_FAILS(run(2001, {.attention = true}), "line 3", "attention", "2001");
+  CHECK_FAILS(run(2000, {.beam = 26, .attention = true}), "line 3", "attention", "the beam times");
   CHECK_FAILS(run(1, {.beam = limits::beam + 1}), "beam", "10001");
 }
 
@@ -129,6 +130,22 @@ TEST_CASE("a pair that is too long is refused before the first step, and by eval
   Recipe pieces = tiny();
   pieces.subwords = 1;
   CHECK_FAILS(prepare(pieces, with(times(9000, "xy "), "c"), few_pairs()), "line 5", "20000");
+}
+
+TEST_CASE("a pair that is too long is refused before the rest of its file is read") {
+  const Saved saved;
+  const std::string rows = times(1000, "a\tb\n") + times(20'001, "a ") + "\tb\n\xFF";
+  CHECK_FAILS(read_pairs(saved(rows)), "line 1001", "tokens is 20001");
+  CHECK_FAILS(read_pairs(saved(rows), saved(rows)), "line 1001", "tokens is 20002");
+}
+
+TEST_CASE("a search that memory cannot hold is refused before it starts") {
+  Vocabulary words = Vocabulary::marks();
+  while (words.size() < limits::beam) words.add(std::to_string(words.size()));
+  Seq2Seq model({.embed = 2, .hidden = 2}, Vocabulary::marks(), words);
+  const std::vector<Ids> sources(100'000);
+  CHECK(fails<OutOfMemory>([&] { beam_search(model.eval(), sources, {.beam = limits::beam}); },
+                           {"beam of 10000", "GB"}));
 }
 
 TEST_CASE("a model or a batch that is too large is refused before it is built") {
@@ -200,6 +217,21 @@ TEST_CASE("memory levels off over 100,000 sampled characters") {
   });
   CHECK(written == 100'000);
   CHECK(late - early < 4 << 20);
+}
+
+TEST_CASE("memory levels off over 5,000 ragged batches through a recurrent layer") {
+  const nn::LSTM lstm(3, 3);
+  Generator generator{1};
+  const auto resident_after = [&](int batches) {
+    for (int i = 0; i < batches; ++i) {
+      std::vector<Index> lengths(1 + generator() % 8);
+      for (Index& length : lengths) length = static_cast<Index>(1 + generator() % 8);
+      sum(lstm(ones({8, std::ssize(lengths), 3}), lengths).output).backward();
+    }
+    return resident_bytes();
+  };
+  const Index warm = resident_after(1000);
+  CHECK(resident_after(4000) - warm < 4 << 20);
 }
 
 TEST_CASE(

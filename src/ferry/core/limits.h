@@ -7,8 +7,8 @@
 
 namespace ferry::limits {
 
-inline constexpr Index elements = Index{1}
-                                  << 56;  ///< of a tensor, so that its bytes can be counted
+/// Of a tensor, so that its bytes can be counted.
+inline constexpr Index elements = Index{1} << 56;
 inline constexpr Index threads = 1024;
 
 // A file of tensors.
@@ -32,6 +32,8 @@ inline constexpr Index batch = 1'000'000;
 inline constexpr Index seq_len = 1'000'000;
 inline constexpr Index beam = 10'000;
 inline constexpr Index beam_tokens = 1'000'000;  ///< the beam times the source's tokens
+/// The beam times the square of the source's tokens, in a search that keeps its attention.
+inline constexpr Index beam_attention = 100'000'000;
 inline constexpr double length_penalty = 10;
 
 /// Throws if `value` is over `limit`. The parts say what it is the value of.

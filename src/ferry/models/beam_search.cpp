@@ -43,6 +43,12 @@ class Ranking {
                  .to_vector<double>();
   }
 
+  /// At least: a row's logits, and for each of its choices three scores and two ids.
+  static Index bytes_per_row(Index vocabulary, Index beam) {
+    return Index{sizeof(float)} * vocabulary +
+           Index{3 * sizeof(float) + 2 * sizeof(Index)} * std::min(beam, vocabulary);
+  }
+
   Branch branch(Index sentence, Index place) const {
     const Index rank = sentence * length + place;
     const Index hypothesis = static_cast<Index>(table_[3 * rank + 1]) / choices_per_row_;
@@ -203,11 +209,13 @@ class Search {
 
 void check_searchable(Index tokens, const BeamOptions& options, std::string_view place) {
   limits::check(tokens, limits::sentence_tokens, place, ": the number of tokens");
-  limits::check(tokens * std::clamp<Index>(options.beam, 1, limits::beam), limits::beam_tokens,
-                place, ": the beam times the number of tokens");
+  const Index beam = std::clamp<Index>(options.beam, 1, limits::beam);
+  limits::check(beam * tokens, limits::beam_tokens, place, ": the beam times the number of tokens");
   if (options.attention) {
     limits::check(tokens * tokens, limits::attention_weights, place,
                   ": to keep its attention, the square of its ", tokens, " tokens");
+    limits::check(beam * tokens * tokens, limits::beam_attention, place,
+                  ": to keep its attention, the beam times the square of its ", tokens, " tokens");
   }
 }
 
@@ -223,6 +231,12 @@ std::vector<std::vector<Hypothesis>> beam_search(const Seq2Seq& model, std::span
   }
   for (const Ids& source : sources) check_searchable(std::ssize(source), options, "translate");
   if (sources.empty()) return {};
+  if (model.device().is_host()) {
+    const Index rows = std::ssize(sources) * options.beam;
+    const Index bytes = Ranking::bytes_per_row(model.target_vocabulary.size(), options.beam);
+    limits::check_memory(static_cast<double>(rows) * static_cast<double>(bytes),
+                         text_of("translate: searching with a beam of ", options.beam));
+  }
   const NoGrad no_grad;
   return Search(model, sources, options).run();
 }

@@ -5,8 +5,8 @@ namespace {
 
 constexpr Index batches_to_sort = 64;
 constexpr std::size_t most_bytes_to_sort = 32 << 20;
-/// This bounds the memory of a search with a very wide beam.
-constexpr Index most_rows = 4096;
+/// This bounds the memory of a search with a very wide beam, or one that keeps its attention.
+Index most_rows(const BeamOptions& options) { return options.attention ? 256 : 4096; }
 
 /// Gives the symbols of the next line. Unless it is told to wait, it may give none for now.
 using Lines = std::function<std::optional<std::vector<std::string>>(bool wait)>;
@@ -59,8 +59,8 @@ void search(const Seq2Seq& model, std::vector<Translation>& lines, std::span<con
 void translate_lines(const Seq2Seq& model, const Lines& next, const TranslateOptions& options,
                      const TranslationSink& sink) {
   if (options.batch < 1) fail("translate: the batch must be at least 1, not ", options.batch);
-  const Index batch =
-      std::clamp<Index>(most_rows / std::max<Index>(options.search.beam, 1), 1, options.batch);
+  const Index batch = std::clamp<Index>(
+      most_rows(options.search) / std::max<Index>(options.search.beam, 1), 1, options.batch);
   std::exception_ptr fault;
   for (Index count = 0; !fault;) {
     std::vector<Translation> lines = arrived(next, count + 1, batch * batches_to_sort, fault);
@@ -79,7 +79,7 @@ void translate_lines(const Seq2Seq& model, const Lines& next, const TranslateOpt
     // The batch that holds the earliest line goes first, so that output starts at once.
     for (std::size_t i = 0; i < lines.size(); ++i) {
       if (lines[i].hypotheses.empty()) search(model, lines, group_of[i], options.search);
-      sink(lines[i]);
+      sink(std::exchange(lines[i], {}));  // its attention can take many megabytes
     }
   }
   if (fault) std::rethrow_exception(fault);
