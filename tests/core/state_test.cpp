@@ -260,6 +260,14 @@ TEST_CASE_FIXTURE(File, "files that lie, or are newer or of another kind, are re
     write_file(path, bytes);
     return read_safetensors(path);
   };
+  std::map<std::string, Tensor> model{{"x", ones({2})}};
+  for (const char* header : {R"({"x":{"dtype":"F32","shape":[2],"data_offsets":[0,4]}})",
+                             R"({"x":{"dtype":"F32","shape":[2],"data_offsets":[0,8]},)"
+                             R"("__metadata__":{"ferry":"{\"format\":2}"}})"}) {
+    write_file(path, safetensors(header, "12345678"));
+    CHECK_FAILS(load(path, model), "cannot load");
+    CHECK(same(model["x"], {1, 1}));
+  }
   const auto entry = [](const char* dtype, const char* shape, const char* offsets) {
     return text_of(R"({"dtype":")", dtype, R"(","shape":)", shape, R"(,"data_offsets":)", offsets,
                    '}');
@@ -282,6 +290,7 @@ TEST_CASE_FIXTURE(File, "files that lie, or are newer or of another kind, are re
   const std::string x = entry("F32", "[1]", "[0,4]");
   CHECK_FAILS(read(safetensors(R"({"a":)" + x + R"(,"b":)" + x + '}', "1234")), "overlaps");
 
+  CHECK(read(safetensors(R"({"__metadata__":null})")).metadata.empty());
   CHECK(about(R"({\"format\":1})").tensors.empty());
   CHECK_FAILS(about(R"({\"format\":2})"), "format 2", "upgrade");
   CHECK_FAILS(about(R"({\"tied\":{\"a\":\"b\"}})"), "'a'", "'b'");

@@ -140,7 +140,9 @@ Archive parse_archive(InputFile& in) {
   if (data_size) *data_size -= sizeof(HeaderSize) + header_text.size();
 
   Archive archive;
-  archive.metadata = header.value("__metadata__", Metadata{});
+  if (const auto found = header.find("__metadata__"); found != header.end() && !found->is_null()) {
+    archive.metadata = found->get<Metadata>();
+  }
   const Json about = ferry_metadata(archive.metadata);
   if (const Json format = about.value("format", Json(file_format));
       !format.is_number_integer() || format < 1) {
