@@ -247,9 +247,10 @@ TEST_CASE("wrong usage is status 2, and a failure status 1, each with one messag
                       {"2501"}));
   CHECK(shell.refuses(1, "ferry train seq2seq --pairs text.txt --out x", {"text.txt, line 1"}));
   CHECK(shell.refuses(1, "$CHAR --out x --device cuda:99", {"cuda:99 cannot be used: "}));
-  const std::string no_gpu = shell.run("CUDA_VISIBLE_DEVICES= $CHAR --out x --device cuda").err;
-  CHECK((contains(no_gpu, {"no CUDA back end"}) || contains(no_gpu, {"driver"}) ||
-         contains(no_gpu, {"GPU"})));
+  const Outcome no_gpu = shell.run("CUDA_VISIBLE_DEVICES= $CHAR --out x --device cuda");
+  CHECK(no_gpu.status == 1);
+  CHECK((contains(no_gpu.err, {"no CUDA back end"}) || contains(no_gpu.err, {"no NVIDIA driver"}) ||
+         contains(no_gpu.err, {"finds no GPU"})));
   CHECK(shell.run("test -e x").status == 1);
   CHECK(shell.refuses(1, "FERRY_CUDA_PLUGIN=./text.txt ferry devices --check >/dev/null",
                       {"cannot be loaded"}));
@@ -318,6 +319,7 @@ TEST_CASE("a run that is interrupted, killed or out of disk goes on to the same 
       kill -$signal $pid; wait $pid)"));
     CHECK(outcome.status == status);
     CHECK(contains(outcome.err, {"another run"}));
+    CHECK(outcome.err.ends_with("add --resume to go on\n") == (status != 137));
     resumes_exactly(signal);
   }
 

@@ -251,7 +251,10 @@ TEST_CASE("training gives the same weights wherever moves fall") {
     return model;
   };
   const auto unmoved = trained([](Index, Moment) { return false; }, false);
-  CHECK(!near_state(unmoved, LanguageModel::from_seed(1), 0.01));
+  const auto untrained = LanguageModel::from_seed(1);
+  const auto before = untrained.parameters(), after = unmoved.parameters();
+  REQUIRE(after.size() == model_tensors - 3);  // less the two buffers and the tie
+  for (std::size_t i = 0; i < after.size(); ++i) CHECK(!near(after[i], before[i], 0.001));
   for (const bool with_optimizer : {false, true}) {
     for (const Moment moment : {before_forward, before_step}) {
       const auto once = [=](Index step, Moment now) { return step == 3 && now == moment; };

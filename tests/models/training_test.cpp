@@ -102,6 +102,9 @@ TEST_CASE_TEMPLATE("20 steps, or 7, a restart and 13, give the same bits", Corpu
         run(job(20), {.folder = folder / "stopped", .should_stop = [&] { return --left == 0; }});
     CHECK_FALSE(stopped.finished);
     CHECK(stopped.steps == 7);
+    // Going on from the save at step 5 would give the same bits, so look for this one.
+    CHECK((read_file(folder / "stopped" / RunFolder::checkpoint_file) ==
+           read_file(folder / "extended" / RunFolder::checkpoint_file)));
 
     for (const char* name : {"extended", "stopped"}) {
       INFO(name);
@@ -302,7 +305,15 @@ TEST_CASE("fine-tuning keeps the meaning of ids, and names the new symbols") {
   run(prepare(small(5), digits()), {folder / "pairs"});
   Pairs words;
   for (int i = 0; i < 4; ++i) words.add("3 drei", "3");
-  CHECK(contains(prepare({.init = folder / "pairs"}, words).notes.front(), {"source", "drei"}));
+  const Job tuning = prepare({.init = folder / "pairs"}, words);
+  CHECK(contains(tuning.notes.front(), {"source", "drei"}));
+  const auto& tuned = std::get<Seq2Seq>(tuning.task->model);
+  const Seq2Seq before = load_seq2seq(folder / "pairs");
+  std::vector<std::string> symbols = before.source_vocabulary.symbols();
+  symbols.emplace_back("drei");
+  CHECK(tuned.source_vocabulary.symbols() == symbols);
+  CHECK(tuned.target_vocabulary.symbols() == before.target_vocabulary.symbols());
+  CHECK(same(slice(tuned.source_embedding.weight, 0, 0, -1), before.source_embedding.weight));
 }
 
 TEST_CASE("too little data is refused with the size needed, or adapted to") {
