@@ -51,20 +51,25 @@ def result(out):
     return files
 
 
-def was_killed(command, out, generator, period):
-    """Waits for a random report, or for none, and then for a random part of a period or two."""
-    count = generator.randrange(-1, STEPS // SAVE_EVERY)
+def was_killed(command, out, count, delay):
+    """Waits for `count` reports, or if that is -1 not even for the folder, and `delay` seconds."""
     with subprocess.Popen(command, cwd=out.parent, stderr=subprocess.DEVNULL) as process:
         while (
             process.poll() is None
             and count >= 0
             and (not out.exists() or len(reports(out)) < count)
         ):
-            time.sleep(period / 10)
-        time.sleep(generator.uniform(0, 1.5 * period))
+            time.sleep(0.001)
+        time.sleep(delay)
         process.kill()
     assert process.returncode in (0, -signal.SIGKILL), f"{command} failed"
     return process.returncode != 0
+
+
+def moment_of(out):
+    for draft in out.glob("*.partial"):
+        return f"while writing {draft.name.split('.')[0]}"
+    return "between saves" if (out / MODELS[0]).exists() else "before the first model"
 
 
 def main():
@@ -75,6 +80,7 @@ def main():
     ferry = arguments.ferry
     generator = random.Random()
     moments = collections.Counter()
+    twice = 0
 
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -91,20 +97,23 @@ def main():
             tries += 1
             out = folder / f"killed-{tries}"
             command = [*commands[kind], out]
-            if not was_killed(command, out, generator, period):
+            count = generator.randrange(-1, STEPS // SAVE_EVERY)
+            if not was_killed(command, out, count, generator.uniform(0, 1.5 * period)):
                 continue
-            saved = [out / file for file in MODELS if (out / file).exists()]
-            for path in saved:
-                run([ferry, "info", path], folder)
-            if any(out.glob("*.partial")):
-                moments["while writing a file"] += 1
-            else:
-                moments["between saves" if len(saved) == 2 else "before the first save"] += 1
+            moments[moment_of(out)] += 1
+            command.append("--resume")
+            # Starting again tidies the folder, and that must be safe to kill as well.
+            if generator.random() < 0.5:
+                twice += was_killed(command, out, -1, generator.uniform(0, 3 * period))
+            for file in MODELS:
+                if (out / file).exists():
+                    run([ferry, "info", out / file], folder)
 
-            run([*command, "--resume"], folder)
+            run(command, folder)
             assert result(out) == result(whole), f"{COMMANDS[kind]} resumed to other files"
 
     print(f"{moments.total()} killed runs resumed to the same bits: {dict(moments)}")
+    print(f"{twice} of them were killed again as they resumed")
 
 
 if __name__ == "__main__":
