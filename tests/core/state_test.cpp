@@ -216,6 +216,17 @@ TEST_CASE("loading from live tensors copies them") {
   CHECK(near_state(target, LanguageModel::from_seed(1), 0));
 }
 
+TEST_CASE("a tied weight loads from either one of its names") {
+  for (const char* left_out : {"embedding.weight", "output.weight"}) {
+    auto source = LanguageModel::from_seed(1), target = LanguageModel::from_seed(2);
+    Archive archive{state_dict(source)};
+    std::erase_if(archive.tensors,
+                  [&](const NamedTensor& named) { return named.name == left_out; });
+    load(archive, target);
+    CHECK(near_state(target, source, 0));
+  }
+}
+
 TEST_CASE("weights that do not fit are refused, and the model is unchanged") {
   auto model = LanguageModel::from_seed(1);
   const auto other = state_dict(LanguageModel::from_seed(2));

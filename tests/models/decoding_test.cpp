@@ -126,6 +126,9 @@ TEST_CASE("translations do not depend on the batch") {
     REQUIRE(alone.size() == 50);
     CHECK(translate(model, lines, {.batch = 7}) == alone);
     CHECK(translate(model, lines, {.batch = 50}) == alone);
+    std::string third;
+    for (const std::string_view word : lines.spell(2)) third += text_of(word, ' ');
+    CHECK(translate(model, third) == alone[2]);
   }
 }
 

@@ -143,6 +143,17 @@ TEST_CASE("tables read as the clean file") {
   }
 }
 
+TEST_CASE("sentences from memory are read as a file's are") {
+  Pairs pairs;
+  pairs.add("\uFEFF la\u0308uft l\u00E4uft", "runs");
+  CHECK((pairs.source.spell(0) == std::vector<std::string_view>{"l\u00E4uft", "l\u00E4uft"}));
+  CHECK_FAILS(pairs.add("gut", "so l\xE4uft"), "sentence 2", "0xE4");
+  pairs.add("ja", "yes");
+  CHECK(pairs.size() == 2);
+  CHECK((pairs.source.spell(1) == std::vector<std::string_view>{"ja"}));
+  CHECK((pairs.target.spell(1) == std::vector<std::string_view>{"yes"}));
+}
+
 TEST_CASE("what NFC keeps apart is not composed") {
   for (const std::string text : {"\u091C\u093C", "\U0001D158\U0001D165", "\u2ADD\u0338"}) {
     CHECK(LineReader::of(text, "text").rest() == text);

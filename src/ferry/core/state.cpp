@@ -75,13 +75,12 @@ void StateSlots::fill_from(const Archive& archive, bool strict) const {
 
   std::vector<std::pair<const Slot*, Tensor>> plan;
   std::unordered_map<const void*, NamedTensor> filled;
+  std::vector<const Slot*> missing;
   for (const Slot& slot : slots_) {
     const auto found = unused.extract(slot.name);
     if (!found) {
       // An optional tensor, such as carried state, that was undefined when saved stays as it is.
-      if (strict && slot.value.defined()) {
-        fail("load: ", archive.origin, " has no '", slot.name, "'", near_miss(archive, slot.name));
-      }
+      if (strict && slot.value.defined()) missing.push_back(&slot);
       continue;
     }
     const Tensor& stored = *found.mapped();
@@ -95,6 +94,11 @@ void StateSlots::fill_from(const Archive& archive, bool strict) const {
       if (!is_new) continue;
     }
     plan.emplace_back(&slot, Tensor(replacement(archive, slot.name, stored, slot.value)));
+  }
+  for (const Slot* slot : missing) {
+    // Any one name of a tied weight will do.
+    if (filled.contains(slot->value.identity())) continue;
+    fail("load: ", archive.origin, " has no '", slot->name, "'", near_miss(archive, slot->name));
   }
   if (strict && !unused.empty()) {
     fail("load: there is no place for '", unused.begin()->first, "' from ", archive.origin);

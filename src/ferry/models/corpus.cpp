@@ -4,6 +4,15 @@
 #include <numeric>
 
 namespace ferry::models {
+namespace {
+
+std::string cleaned(std::string_view word, Index sentence) {
+  const auto is_plain = [](char byte) { return byte > ' ' && byte <= '~'; };
+  if (std::ranges::all_of(word, is_plain)) return std::string(word);
+  return LineReader::of(word, text_of("sentence ", sentence + 1)).rest();
+}
+
+}  // namespace
 
 Text::Text(LineReader reader) : name(reader.name()) {
   while (const auto line = reader.next_with_end()) {
@@ -38,8 +47,22 @@ void Text::renumber(const Vocabulary& vocabulary) {
 }
 
 void Sentences::add(std::string_view sentence) {
-  for (const std::string_view word : split_words(sentence)) ids_.push_back(words_.add(word));
+  // A word that is known has been through the reader, which most words therefore skip.
+  Ids ids;
+  for (const std::string_view word : split_words(sentence)) {
+    if (const auto known = words_.find(word)) {
+      ids.push_back(*known);
+    } else if (const std::string clean = cleaned(word, size()); !clean.empty()) {
+      ids.push_back(words_.add(clean));
+    }
+  }
+  ids_.insert(ids_.end(), ids.begin(), ids.end());
   starts_.push_back(std::ssize(ids_));
+}
+
+void Sentences::remove_last() {
+  starts_.pop_back();
+  ids_.resize(starts_.back());
 }
 
 std::vector<std::string_view> Sentences::spell(Index i) const {
@@ -99,7 +122,12 @@ std::vector<std::string> Sentences::frequent_words(Index min_count) const {
 
 void Pairs::add(std::string_view source_sentence, std::string_view target_sentence, Index line) {
   source.add(source_sentence);
-  target.add(target_sentence);
+  try {
+    target.add(target_sentence);
+  } catch (...) {
+    source.remove_last();
+    throw;
+  }
   lines.push_back(line > 0 ? line : lines.empty() ? 1 : lines.back() + 1);
 }
 

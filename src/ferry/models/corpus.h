@@ -28,6 +28,7 @@ struct Text {
 
 class Sentences {
  public:
+  /// Checks and normalizes it as a file's text is. If it throws, there is no new sentence.
   void add(std::string_view sentence);
 
   Index size() const { return std::ssize(starts_) - 1; }
@@ -49,6 +50,9 @@ class Sentences {
   std::vector<std::string> frequent_words(Index min_count) const;
 
  private:
+  friend struct Pairs;
+  void remove_last();
+
   Vocabulary words_;
   Ids ids_;
   std::vector<Index> starts_{0};

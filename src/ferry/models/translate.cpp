@@ -113,6 +113,12 @@ std::vector<std::string> translate(const Seq2Seq& model, const Sentences& senten
   return best;
 }
 
+std::string translate(const Seq2Seq& model, std::string_view sentence, const BeamOptions& search) {
+  Sentences one;
+  one.add(sentence);
+  return translate(model, one, {search}).front();
+}
+
 std::string spell(const Seq2Seq& model, const Hypothesis& hypothesis) {
   return model.subwords.join(hypothesis.words, model.target_vocabulary);
 }

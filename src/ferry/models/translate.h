@@ -27,6 +27,10 @@ void translate(const Seq2Seq& model, LineReader& input, const TranslateOptions& 
 std::vector<std::string> translate(const Seq2Seq& model, const Sentences& sentences,
                                    const TranslateOptions& options = {});
 
+/// The best translation of one sentence.
+std::string translate(const Seq2Seq& model, std::string_view sentence,
+                      const BeamOptions& search = {});
+
 /// The words, with a space between them. Subwords are joined.
 std::string spell(const Seq2Seq& model, const Hypothesis& hypothesis);
 
