@@ -1,5 +1,5 @@
 # Each example exits with 1 unless its model has learned, and so is its own test.
-foreach(name char_rnn vis_lstm transformer)
+foreach(name char_rnn vis_lstm transformer distributed)
   string(REPLACE _ - program example-${name})
   add_executable(${program} ${name}.cpp)
   target_link_libraries(${program} PRIVATE ferry::ferry)

@@ -35,6 +35,8 @@ endif()
 set_source_files_properties(backends/devices.cpp PROPERTIES
                             COMPILE_DEFINITIONS FERRY_HAS_CUDA=$<BOOL:${FERRY_HAS_CUDA}>)
 
+add_subdirectory(distributed)
+
 if(FERRY_MODELS)
   add_subdirectory(models)
   if(FERRY_COMMAND)

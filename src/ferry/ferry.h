@@ -4,6 +4,7 @@
 #include <ferry/core/error.h>
 #include <ferry/core/state.h>
 #include <ferry/core/to.h>
+#include <ferry/distributed/data_parallel.h>
 #include <ferry/nn/attention.h>
 #include <ferry/nn/average.h>
 #include <ferry/nn/clip.h>

@@ -111,6 +111,8 @@ class Node {
  private:
   template <class>
   friend class Pass;
+  template <class>
+  friend class LeavesFirst;
   friend struct Flow<G>;
 
   std::span<Edge<G>> edges_;
@@ -187,17 +189,31 @@ class Pass {
     for (auto& waiting : queue_) settle(*waiting.node, false);
   }
 
-  void run(const std::shared_ptr<Node<G>>& root) {
-    enqueue(root);
+  /// Unless it is waiting already. The deepest goes first.
+  void enqueue(const std::shared_ptr<Node<G>>& node, std::size_t depth) {
+    if (node->queued_) return;
+    queue_.push_back({depth, node});
+    node->queued_ = true;
+    std::ranges::push_heap(queue_, {}, &Waiting::depth);
+  }
+
+  /// Adds `seed` to the gradient of `root` and carries it back. Calls `passed` after each node.
+  template <class Seed, class Passed>
+  void run(const Edge<G>& root, Seed&& seed, Passed passed) {
+    if (!root) throw GraphError("the value does not depend on anything that requires a gradient");
+    const NoGrad no_grad;
+    *Flow<G>{{}, {&root, 1}, keep_graph_}.input(0) += std::forward<Seed>(seed);
+    enqueue(root.node, root.node->depth_);
     while (!queue_.empty()) {
       std::ranges::pop_heap(queue_, {}, &Waiting::depth);
       current_ = std::move(queue_.back().node);
       queue_.pop_back();
       if (current_->expired_) throw GraphError(current_->expired_);
       for (const auto& edge : current_->edges_) {
-        if (edge) enqueue(edge.node);
+        if (edge) enqueue(edge.node, edge.node->depth_);
       }
       current_->propagate({current_->gradients_, current_->edges_, keep_graph_});
+      passed(std::as_const(*current_));
       settle(*std::exchange(current_, nullptr), !keep_graph_);
     }
   }
@@ -207,13 +223,6 @@ class Pass {
     std::size_t depth;
     std::shared_ptr<Node<G>> node;
   };
-
-  void enqueue(const std::shared_ptr<Node<G>>& node) {
-    if (node->queued_) return;
-    queue_.push_back({node->depth_, node});
-    node->queued_ = true;
-    std::ranges::push_heap(queue_, {}, &Waiting::depth);
-  }
 
   static void settle(Node<G>& node, bool release) {
     node.queued_ = false;
@@ -228,10 +237,7 @@ class Pass {
 /// Adds `seed` to the gradient of `root` and carries it back to every leaf.
 template <class G, class Seed>
 void backward(const Edge<G>& root, Seed&& seed, bool keep_graph = false) {
-  if (!root) throw GraphError("the value does not depend on anything that requires a gradient");
-  const NoGrad no_grad;
-  *Flow<G>{{}, {&root, 1}, keep_graph}.input(0) += std::forward<Seed>(seed);
-  Pass<G>(keep_graph).run(root.node);
+  Pass<G>(keep_graph).run(root, std::forward<Seed>(seed), [](const Node<G>&) {});
 }
 
 }  // namespace ferry::autograd

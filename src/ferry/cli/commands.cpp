@@ -1,6 +1,7 @@
 #include <ferry/cli/commands.h>
 #include <ferry/cli/progress.h>
 #include <ferry/core/files.h>
+#include <ferry/distributed/launch.h>
 #include <ferry/models/demo.h>
 #include <ferry/models/device_check.h>
 #include <ferry/models/evaluate.h>
@@ -29,16 +30,21 @@ void print(std::string_view text) {
 /// It is no failure if nobody is listening.
 void tell(const std::string& message) { (void)std::fputs((message + '\n').c_str(), stderr); }
 
-Device start(const Flags& flags) {
+/// For what all ranks of a training run have to say.
+void tell_once(const std::string& message) {
+  if (ranks::is_first()) tell(message);
+}
+
+Device start(const Flags& flags, Device (*choose)(std::string_view) = Device::parse) {
   if (flags.threads) set_threads(*flags.threads);
-  const Device device = Device::parse(flags.device);
+  const Device device = choose(flags.device);
   device.allow_tf32(flags.tf32);
   return device;
 }
 
 Recipe recipe_of(const Flags& flags) {
   Recipe recipe = flags.recipe;
-  recipe.device = start(flags);
+  recipe.device = start(flags, ranks::device);
   recipe.seed = flags.seed.value_or(recipe.seed);
   return recipe;
 }
@@ -58,13 +64,32 @@ void catch_stop_signals() {
   const auto note = [](int number) { stop_signal = number; };
   for (const int signal : {SIGINT, SIGTERM}) (void)std::signal(signal, note);
   if (std::signal(SIGHUP, SIG_IGN) != SIG_IGN) (void)std::signal(SIGHUP, note);  // unless nohup
+  // mpirun passes this one on. After the others, it soon kills its ranks.
+  if (distributed::Launch::get().launched) (void)std::signal(SIGUSR1, note);
   // Ctrl-C also ends a `tee` that reads the progress, and the run has yet to save.
   (void)std::signal(SIGPIPE, SIG_IGN);
 }
 
+/// The one that stopped the run, whichever rank it was sent to.
+int agreed_stop_signal() {
+  int highest = 0;
+  for (const std::string& one : ranks::gather(text_of(stop_signal.load()))) {
+    highest = std::max(highest, std::stoi(one));
+  }
+  return highest;
+}
+
+std::string counted(int count, std::string_view thing) {
+  return fmt::format("{} {}{}", count, thing, count == 1 ? "" : "s");
+}
+
 int run_job(const Job& job, RunOptions run) {
   catch_stop_signals();
-  std::ranges::for_each(job.notes, tell);
+  std::ranges::for_each(job.notes, tell_once);
+  if (ranks::count() > 1) {
+    tell_once(fmt::format("{} ranks on {}; the first has {}", ranks::count(),
+                          counted(ranks::machines(), "machine"), counted(threads(), "thread")));
+  }
   run.should_stop = [] { return stop_signal != 0; };
   const RunResult result = [&] {
     ProgressDisplay display;
@@ -72,14 +97,14 @@ int run_job(const Job& job, RunOptions run) {
     return train(*job.task, job.options, run);
   }();
   if (!result.finished) {
-    tell(fmt::format("stopped and saved at step {}; add --resume to go on", result.steps));
-    return 128 + stop_signal;
+    tell_once(fmt::format("stopped and saved at step {}; add --resume to go on", result.steps));
+    return 128 + agreed_stop_signal();
   }
-  tell(fmt::format("finished at step {}{}; the best model, with validation loss {:.4f}{}, is {}",
-                   result.steps, result.out_of_patience ? ", as validation no longer improves" : "",
-                   result.best_loss,
-                   result.best_bleu ? fmt::format(" and BLEU {:.2f}", *result.best_bleu) : "",
-                   (run.folder / RunFolder::model_file).string()));
+  tell_once(fmt::format(
+      "finished at step {}{}; the best model, with validation loss {:.4f}{}, is {}", result.steps,
+      result.out_of_patience ? ", as validation no longer improves" : "", result.best_loss,
+      result.best_bleu ? fmt::format(" and BLEU {:.2f}", *result.best_bleu) : "",
+      (run.folder / RunFolder::model_file).string()));
   return 0;
 }
 
@@ -127,11 +152,12 @@ bool told_of_unknown_words(const Seq2Seq& model, const Translation& translation)
 
 int demo(const Flags& flags) {
   const Recipe recipe = recipe_of(flags);
-  tell(text_of("Training seq2seq on ", recipe.device, " to reverse strings of digits."));
+  tell_once(text_of("Training seq2seq on ", recipe.device, " to reverse strings of digits."));
   const auto [unseen, answers, right] = [&] {
     ProgressDisplay display;
     return run_demo(recipe.seed, recipe.device, {.on_progress = std::ref(display)});
   }();
+  if (!ranks::is_first()) return 0;
   constexpr Index shown = 8;
   for (Index i = 0; i < shown; ++i) {
     const bool correct = split_words(answers[i]) == unseen.target.spell(i);
@@ -152,7 +178,11 @@ int train_char_rnn(const Flags& flags) {
 
 int train_seq2seq(const Flags& flags) {
   Recipe recipe = recipe_of(flags);
-  if (flags.run.resume) recipe.learned_subwords = subwords_of_run(flags.run.folder);
+  const bool reads_run = flags.run.resume && ranks::is_first();
+  const Subwords saved = reads_run ? subwords_of_run(flags.run.folder) : Subwords();
+  if (const std::string bytes = ranks::broadcast(saved.serialized()); !bytes.empty()) {
+    recipe.learned_subwords = Subwords(bytes);
+  }
   Pairs pairs = pairs_in(flags.data, flags.encoding).value();
   return run_job(prepare(recipe, std::move(pairs), pairs_in(flags.valid, flags.encoding)),
                  flags.run);

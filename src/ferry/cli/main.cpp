@@ -1,6 +1,7 @@
 // The flags of `ferry`. docs/commands.md describes them.
 #include <ferry/cli/commands.h>
 #include <ferry/core/limits.h>
+#include <ferry/distributed/launch.h>
 
 #include <CLI/CLI.hpp>
 #include <charconv>
@@ -198,21 +199,51 @@ class Program {
   int run(int argc, char** argv) {
     try {
       app_.parse(argc, argv);
+      return act();
     } catch (const CLI::Success& request) {
-      return app_.exit(request);
+      return is_repeat() ? 0 : app_.exit(request);
     } catch (const CLI::ParseError& error) {
-      std::cerr << "ferry: " << error.what() << " (see --help)\n";
-      return wrong_usage;
+      with_other_ranks_ = launch_.same_everywhere;
+      return complain(text_of(error.what(), " (see --help)"), wrong_usage);
+    } catch (const std::bad_alloc&) {
+      return complain("out of memory", failure);
+    } catch (const std::exception& error) {
+      return complain(error.what(), failure);
     }
-    for (const auto& [app, action] : actions_) {
-      if (app->parsed()) return action(flags_);
-    }
-    std::cerr << app_.help();
-    return wrong_usage;
   }
 
  private:
   using Action = int (*)(const Flags&);
+
+  /// Whether mpirun has given the first rank this very command.
+  bool is_repeat() const { return launch_.same_everywhere && launch_.rank > 0; }
+
+  int act() {
+    const auto chosen =
+        std::ranges::find_if(actions_, [](auto& one) { return one.first->parsed(); });
+    if (chosen == actions_.end()) {
+      if (is_repeat()) return 0;
+      std::cerr << app_.help();
+      return wrong_usage;
+    }
+    const Action action = chosen->second;
+    with_other_ranks_ = action == train_char_rnn || action == train_seq2seq || action == demo;
+    if (with_other_ranks_) {
+      ranks::barrier();  // joining shares out the cores, which --threads then overrides
+    } else if (is_repeat()) {
+      return 0;
+    } else if (launch_.same_everywhere) {
+      distributed::take_cores(std::array{distributed::own_cores()});
+    }
+    return action(flags_);
+  }
+
+  int complain(const std::string& message, int status) const {
+    if (const auto text = with_other_ranks_ ? ranks::give_up(message) : message) {
+      std::cerr << "ferry: " + *text + '\n';
+    }
+    return status;
+  }
 
   CLI::App& command(CLI::App& parent, const std::string& name, const std::string& help,
                     Action action) {
@@ -318,6 +349,8 @@ class Program {
 
   CLI::App app_{"Trains and runs sequence models.", "ferry"};
   Flags flags_;
+  const distributed::Launch& launch_ = distributed::Launch::get();
+  bool with_other_ranks_ = false;
   std::vector<std::pair<CLI::App*, Action>> actions_;
 };
 
@@ -328,10 +361,8 @@ int main(int argc, char** argv) {
   (void)std::signal(SIGXFSZ, SIG_IGN);  // a file over its quota is then an error like a full disk
   try {
     return ferry::cli::Program().run(argc, argv);
-  } catch (const std::bad_alloc&) {
-    std::cerr << "ferry: out of memory\n";
   } catch (const std::exception& error) {
     std::cerr << "ferry: " << error.what() << '\n';
+    return ferry::cli::failure;
   }
-  return ferry::cli::failure;
 }

@@ -12,6 +12,11 @@ std::uint64_t scramble(std::uint64_t bits) {
   return bits ^ (bits >> 31);
 }
 
+std::uint64_t first_seed() {
+  thread_local const std::uint64_t seed = std::random_device{}();
+  return seed;
+}
+
 }  // namespace
 
 Generator::result_type Generator::operator()() {
@@ -20,8 +25,15 @@ Generator::result_type Generator::operator()() {
 }
 
 Generator& default_generator() {
-  thread_local Generator generator{std::random_device{}()};
+  thread_local Generator generator{first_seed()};
   return generator;
+}
+
+bool is_unseeded() { return default_generator().seed == first_seed(); }
+
+std::uint64_t& dropout_salt() {
+  static std::uint64_t salt = 0;
+  return salt;
 }
 
 }  // namespace ferry

@@ -25,6 +25,13 @@ Generator& default_generator();
 /// Restarts this thread's stream.
 inline void manual_seed(std::uint64_t seed) { default_generator() = {seed}; }
 
+/// Whether this thread's stream still has the seed that it started from.
+bool is_unseeded();
+
+/// Mixed into the key of each dropout mask but a parameter's. It is the process's rank, so ranks
+/// that draw from one stream drop different units of their shares, and the same weights.
+std::uint64_t& dropout_salt();
+
 /// While one exists, this thread draws from the given stream. Its own then goes on unmoved.
 class [[nodiscard]] ScopedStream {
  public:

@@ -1,4 +1,5 @@
 #include <ferry/core/limits.h>
+#include <ferry/distributed/ranks.h>
 #include <ferry/models/batches.h>
 #include <ferry/ops/create.h>
 
@@ -48,6 +49,13 @@ std::vector<Index> positions(Index count) {
   std::vector<Index> all(count);
   std::iota(all.begin(), all.end(), 0);
   return all;
+}
+
+std::vector<Index> dealt(std::span<const Index> rows) {
+  std::vector<Index> mine;
+  for (Index at = ranks::mine(); at < std::ssize(rows); at += ranks::count())
+    mine.push_back(rows[at]);
+  return mine;
 }
 
 Padded Padded::sources(std::span<const Ids> sentences) {

@@ -1,6 +1,7 @@
 #include <ferry/core/limits.h>
 #include <ferry/models/evaluate.h>
 #include <ferry/models/task.h>
+#include <fmt/format.h>
 
 namespace ferry::models {
 namespace {
@@ -67,10 +68,10 @@ class TextTask final : public Task {
       fail(validation_.name, " has ", validation_.size(),
            " characters, but validation needs at least 2");
     }
-    check_batch_fits(
-        net().device(),
-        static_cast<double>(batch * steps) * (gate_values(net().config) + net().vocabulary.size()),
-        text_of("--batch ", batch, " with --seq-len ", steps));
+    check_batch_fits(net().device(),
+                     static_cast<double>(ranks::share(batch).size() * steps) *
+                         (gate_values(net().config) + net().vocabulary.size()),
+                     text_of("--batch ", batch, " with --seq-len ", steps));
     training_.renumber(net().vocabulary);
     validation_.renumber(net().vocabulary);
   }
@@ -78,24 +79,31 @@ class TextTask final : public Task {
   Index steps_per_epoch() const override { return (training_.size() - 1) / (batch_ * steps_); }
 
   Loss loss(Index epoch, Index batch, Generator order) override {
+    const ranks::Range mine = ranks::share(batch_);
+    if (mine.size() == 0) {
+      carried = {};
+      return {{}, 0};
+    }
     // What does not fill a batch is left out: the end at first, and other parts in later epochs.
     const Index stream = steps_per_epoch() * steps_;
     const auto starts = static_cast<std::uint64_t>(training_.size() - stream * batch_);
     const Index start = (epoch == 0 ? 0 : static_cast<Index>(order() % starts)) + batch * steps_;
     std::vector<Index> ids;
-    ids.reserve((steps_ + 1) * batch_);
+    ids.reserve((steps_ + 1) * mine.size());
     for (Index t = 0; t <= steps_; ++t) {
-      for (Index b = 0; b < batch_; ++b) ids.push_back(training_.ids[start + b * stream + t]);
+      for (Index b = mine.begin; b < mine.end; ++b) {
+        ids.push_back(training_.ids[start + b * stream + t]);
+      }
     }
-    const Tensor window = tensor(ids, {steps_ + 1, batch_}, net().device());
+    const Tensor window = tensor(ids, {steps_ + 1, mine.size()}, net().device());
 
     const auto [logits, state] =
         net()(slice(window, 0, 0, steps_), batch == 0 ? RecurrentState{} : carried);
     carried = detach(state);
-    return {cross_entropy(logits, slice(window, 0, 1)), batch_ * steps_};
+    return {cross_entropy(logits, slice(window, 0, 1)), mine.size() * steps_};
   }
 
-  double validation_loss() const override { return evaluate(net(), validation_).total.loss(); }
+  double validation_loss() const override { return shared_loss(net(), validation_); }
 
   Settings settings() const override {
     return {{"data", Fingerprint().add(training_).add(validation_).text()},
@@ -130,7 +138,7 @@ class PairTask final : public Task {
     check_lengths(net().split(validation_));  // now, and not after the first epoch
     const auto& largest = *std::ranges::max_element(
         groups_, {}, [this](const auto& rows) { return values_for(rows); });
-    check_batch_fits(net().device(), values_for(largest),
+    check_batch_fits(net().device(), values_for(dealt(largest)),
                      text_of("a batch of ", largest.size(), " pairs of up to ",
                              training_.source[largest.back()].size(), " source tokens"));
   }
@@ -140,25 +148,32 @@ class PairTask final : public Task {
   Loss loss(Index epoch, Index batch, Generator order) override {
     if (epoch != grouped_epoch_) groups_ = group_by_length(training_, limits_, &order);
     grouped_epoch_ = epoch;
-    const PairBatch pairs = encoder_.batch(groups_.at(batch));
-    const bool forced =
-        objective_.teacher_forcing == 1 || rand({}).item() < objective_.teacher_forcing;
+    // Within an update, dropout takes the ranks' streams to different places.
+    const bool forced = objective_.teacher_forcing == 1 ||
+                        ranks::broadcast(rand({}).item() < objective_.teacher_forcing);
+    const std::vector<Index> rows = dealt(groups_.at(batch));
+    if (rows.empty()) return {{}, 0};
+    const PairBatch pairs = encoder_.batch(rows);
     return {cross_entropy(forced ? net()(pairs) : net().free_running(pairs), pairs.targets,
                           {.label_smoothing = objective_.label_smoothing}),
             pairs.targets.count()};
   }
 
   double validation_bleu(Index beam) const override {
-    return bleu(translate(net(), validation_.source, {.search = {.beam = beam}, .batch = 128}),
-                validation_.target);
+    return shared_bleu(net(), validation_, {.search = {.beam = beam}, .batch = 128});
   }
 
-  double validation_loss() const override { return evaluate(net(), validation_).total.loss(); }
+  double validation_loss() const override { return shared_loss(net(), validation_); }
 
   Settings settings() const override {
     return {{"data", Fingerprint().add(training_).add(validation_).text()},
             {"batch", text_of(limits_.sentences)},
             {"max-tokens", text_of(limits_.tokens)}};
+  }
+
+  Settings objective() const override {
+    return {{"label-smoothing", fmt::to_string(objective_.label_smoothing)},
+            {"teacher-forcing", fmt::to_string(objective_.teacher_forcing)}};
   }
 
  private:

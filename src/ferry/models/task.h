@@ -25,17 +25,21 @@ class Task {
   /// In batches.
   virtual Index steps_per_epoch() const = 0;
   /// The loss on one batch. Which batch that is depends on nothing but the arguments, so a run can
-  /// be resumed anywhere; `order` is the same stream throughout an epoch.
+  /// be resumed anywhere; `order` is the same stream throughout an epoch. With several ranks it is
+  /// the loss on this one's share, and an empty share has no tokens.
   virtual Loss loss(Index epoch, Index batch, Generator order) = 0;
-  /// With the model in evaluation mode.
+  /// With the model in evaluation mode. All ranks call it, and the first one's answer counts.
   virtual double validation_loss() const = 0;
   /// The same for BLEU, if the task is one of translating.
   virtual double validation_bleu(Index /*beam*/) const { fail("train: this task has no BLEU"); }
   /// The data and its batching, which a resumed run must repeat.
   virtual Settings settings() const = 0;
+  /// What else decides the loss, which all ranks must have alike.
+  virtual Settings objective() const { return {}; }
 
   Model model;
-  RecurrentState carried;  ///< from one batch to the next, if the batches continue each other
+  /// From one batch to the next, if they continue each other: `ranks::share` of the sequences.
+  RecurrentState carried;
 };
 
 /// The text is cut into `batch` streams that are read side by side, `steps` characters at a time.

@@ -64,6 +64,42 @@ std::string settings_of(const Task& task, const TrainOptions& options) {
   return settings.dump();
 }
 
+/// Those settings, once all ranks have been found to have them, and all other options too.
+std::string agreed_settings(const Task& task, const TrainOptions& options) {
+  std::string settings = settings_of(task, options);
+  if (ranks::count() == 1) return settings;
+  Json all = Json::parse(settings);
+  // Sizes follow from the data, so they would be blamed for it.
+  ranks::require_same({{"training or validation data", all["data"].dump()}});
+  all.update(task.objective());
+  all.update({{"lr", options.lr},
+              {"clip", options.clip},
+              {"epochs", options.epochs},
+              {"steps", options.steps},
+              {"warmup", options.warmup},
+              {"decay", options.decay},
+              {"weight-decay", options.weight_decay},
+              {"valid-bleu", options.valid_bleu},
+              {"valid-beam", options.valid_beam},
+              {"patience", options.patience}});
+  Settings values;
+  for (const auto& [name, value] : all.items()) {
+    values[name] = value.is_string() ? value.get<std::string>() : value.dump();
+  }
+  ranks::require_same(values);
+  ranks::require_same(
+      {{"their vocabularies or subwords", to_archive(task.model).metadata["ferry"]}});
+  return settings;
+}
+
+/// A state for all sequences of a batch, from each rank's share of them.
+Tensor joined(const Tensor& share) {
+  if (ranks::count() == 1) return share;
+  std::vector<Tensor> shares = ranks::gather(share);
+  std::erase_if(shares, [](const Tensor& one) { return !one.defined(); });
+  return shares.empty() ? Tensor() : cat(shares, 1);
+}
+
 Json metadata_object(const Archive& archive, const std::string& key) {
   const auto found = archive.metadata.find(key);
   const std::string_view text =
@@ -116,10 +152,12 @@ class Run {
       : trainer_(task, options),
         training_(options),
         options_(run),
-        period_(run.save_every > 0 ? run.save_every : trainer_.steps_per_epoch()) {
+        period_(run.save_every > 0 ? run.save_every : trainer_.steps_per_epoch()),
+        saves_(ranks::broadcast(!run.folder.empty())) {
     if (options.epochs == 0 && options.steps == 0) fail("train: give a number of epochs or steps");
     if (run.save_every < 0) fail("train: save_every cannot be negative");
-    if (!run.folder.empty()) open_folder();
+    ranks::require_same({{"save-every", text_of(period_)}});
+    if (saves_) open_folder();
     started_ = Clock::now();
   }
 
@@ -130,7 +168,7 @@ class Run {
         nats_ = nats_.defined() ? nats_ + loss * tokens : loss * tokens;
         tokens_ += tokens;
       }
-      const bool stopping = options_.should_stop && options_.should_stop();
+      const bool stopping = ranks::any(options_.should_stop && options_.should_stop());
       if (trainer_.steps() % period_ == 0 || finished() ||
           (stopping && !std::isfinite(best_.loss))) {
         validate_and_save();
@@ -147,6 +185,7 @@ class Run {
     const RunResult result{finished(), trainer_.steps(), best_.loss, best_.bleu,
                            finished() && trainer_.steps() < trainer_.last_step()};
     std::move(trainer_).finish();
+    ranks::barrier();  // no rank returns before all is saved
     return result;
   }
 
@@ -163,16 +202,19 @@ class Run {
   }
 
   void open_folder() {
-    folder_.emplace(options_.folder, options_.resume);
-    const auto checkpoint = folder_->checkpoint();
-    if (!checkpoint) {
+    if (ranks::is_first()) folder_.emplace(options_.folder, options_.resume);
+    const auto checkpoint = folder_ ? folder_->checkpoint() : std::nullopt;
+    if (!ranks::broadcast(checkpoint.has_value())) {
       // From here on, whatever else is in the folder is known to belong to this run.
-      folder_->save_checkpoint(trainer_.checkpoint());
+      save_checkpoint();
       return;
     }
-    trainer_.restore(*checkpoint);
-    best_ = folder_->best(trainer_.steps());
-    earlier_seconds_ = folder_->rewind(trainer_.steps());
+    trainer_.restore(ranks::broadcast(checkpoint.value_or(Archive{})));
+    if (folder_) {
+      best_ = folder_->best(trainer_.steps());
+      earlier_seconds_ = folder_->rewind(trainer_.steps());
+    }
+    best_ = ranks::broadcast(best_);
   }
 
   Report report() const {
@@ -182,7 +224,7 @@ class Run {
 
   void show(const Report& report, bool best = false) {
     shown_at_ = report.seconds;
-    if (!options_.on_progress) return;
+    if (!options_.on_progress || !ranks::is_first()) return;
     const auto per_epoch = static_cast<double>(trainer_.steps_per_epoch());
     options_.on_progress(
         {report, trainer_.last_step(), static_cast<double>(report.step) / per_epoch, best});
@@ -198,13 +240,13 @@ class Run {
 
   Validation validate() const {
     const Task& task = trainer_.task();
-    Validation result{trainer_.steps(), task.validation_loss()};
+    Validation result{trainer_.steps(), ranks::broadcast(task.validation_loss())};
     if (!std::isfinite(result.loss)) {
       fail("training has diverged: the validation loss at step ", result.step,
            " is not finite. The saved files are from before that; try a lower --lr");
     }
     if (training_.valid_bleu || training_.keep_best == Criterion::bleu) {
-      result.bleu = task.validation_bleu(training_.valid_beam);
+      result.bleu = ranks::broadcast(task.validation_bleu(training_.valid_beam));
     }
     return result;
   }
@@ -233,14 +275,17 @@ class Run {
   }
 
   void save_checkpoint() {
-    if (folder_) folder_->save_checkpoint(trainer_.checkpoint());
+    if (!saves_) return;
+    const Archive checkpoint = trainer_.checkpoint();
+    if (folder_) folder_->save_checkpoint(checkpoint);
   }
 
   Trainer trainer_;
   const TrainOptions& training_;
   const RunOptions& options_;
   Index period_;  // of validating and saving
-  std::optional<RunFolder> folder_;
+  bool saves_;
+  std::optional<RunFolder> folder_;  // on the first rank; other machines may not even see it
   Validation best_;
 
   // Since the last report. The sum stays on the device until someone looks.
@@ -269,7 +314,8 @@ Trainer::Trainer(Task& task, const TrainOptions& options)
       steps_per_epoch_((task.steps_per_epoch() - 1) / accumulate_ + 1),
       last_step_(options.steps > 0 ? options.steps
                                    : checked_count({options.epochs, steps_per_epoch_})),
-      settings_(settings_of(task, options)),
+      settings_(agreed_settings(task, options)),
+      parallel_(task.model),
       adam_(task.model, {.lr = options.lr,
                          .weight_decay = options.weight_decay,
                          .clip_norm = options.clip,
@@ -290,25 +336,14 @@ Task::Loss Trainer::add_gradients() {
   const Index first = steps() % steps_per_epoch_ * accumulate_;
   const Index count = std::min(accumulate_, task_.steps_per_epoch() - first);
   const Generator order = stream(seed_, Stream::order, epoch);
-  if (count == 1) {
-    const auto [loss, tokens] = task_.loss(epoch, first, order);
-    loss.backward();
-    return {loss.detach(), tokens};
-  }
-
-  Tensor nats;
-  Index all_tokens = 0;
-  for (Index batch = first; batch < first + count; ++batch) {
+  const Index last = first + count - 1;
+  for (Index batch = first; batch < last; ++batch) {
     const auto [loss, tokens] = task_.loss(epoch, batch, order);
-    const Tensor sum = loss * tokens;
-    sum.backward();
-    nats = nats.defined() ? nats + sum.detach() : sum.detach();
-    all_tokens += tokens;
+    parallel_.accumulate(loss, tokens);
   }
-  for (const Tensor& parameter : nn::parameters(task_.model)) {
-    if (parameter.grad().defined()) parameter.set_grad(parameter.grad() / all_tokens);
-  }
-  return {nats / all_tokens, all_tokens};
+  const auto [loss, tokens] = task_.loss(epoch, last, order);
+  const auto [mean, all_tokens] = parallel_.backward(loss, tokens);
+  return {mean, static_cast<Index>(all_tokens)};
 }
 
 Task::Loss Trainer::step() {
@@ -341,7 +376,7 @@ void Trainer::with_result(const std::function<void()>& use) {
 
 double Trainer::validation_loss() {
   double loss = 0;
-  with_result([&] { loss = task_.validation_loss(); });
+  with_result([&] { loss = ranks::broadcast(task_.validation_loss()); });
   return loss;
 }
 
@@ -355,7 +390,8 @@ Archive Trainer::checkpoint() const {
     const auto listed = std::ranges::find(archive.tensors, part.name, &NamedTensor::name);
     if (listed == archive.tensors.end()) archive.tensors.push_back(std::move(part));
   }
-  std::ranges::move(state_dict(SavedProgress{tokens_, skipped_in_a_row_, task_.carried}),
+  const RecurrentState carried{joined(task_.carried.h), joined(task_.carried.c)};
+  std::ranges::move(state_dict(SavedProgress{tokens_, skipped_in_a_row_, carried}),
                     std::back_inserter(archive.tensors));
   std::ranges::move(state_dict(average_), std::back_inserter(archive.tensors));
   return archive;
@@ -382,7 +418,7 @@ void Trainer::restore(const Archive& saved) {
   load(saved, average_, {.strict = false});
   tokens_ = progress.tokens;
   skipped_in_a_row_ = progress.skipped_in_a_row;
-  task_.carried = progress.carried;
+  task_.carried = map_tensors(progress.carried, [](const Tensor& x) { return ranks::share(x, 1); });
 }
 
 RunResult train(Task& task, const TrainOptions& options, const RunOptions& run) {

@@ -29,10 +29,10 @@ struct TrainOptions {
 };
 
 /// AdamW on a task, one update at a time. The seed and the number of a step decide its batch, its
-/// dropout and its rate.
+/// dropout and its rate. Under mpirun, all ranks must make the same calls.
 class Trainer {
  public:
-  /// The task must outlive the trainer.
+  /// The task must outlive the trainer. Throws if ranks differ in data, model or options.
   Trainer(Task& task, const TrainOptions& options);
 
   /// Trains on the next batch, and returns its loss without waiting for it. An update whose
@@ -64,6 +64,7 @@ class Trainer {
   std::uint64_t seed_;
   Index accumulate_, steps_per_epoch_, last_step_;
   std::string settings_;
+  DataParallel parallel_;
   nn::AdamW adam_;
   std::optional<nn::WeightAverage> average_;
   Counter tokens_, skipped_in_a_row_;
@@ -76,13 +77,14 @@ struct Progress {
   bool best;     ///< whether this validation is the best so far
 };
 
+/// Of several ranks, only the first uses its folder and is told of progress.
 struct RunOptions {
   std::filesystem::path folder{};  ///< without one, nothing is written
   bool resume = false;
   Index save_every = 0;  ///< steps between validating and saving; 0 for once an epoch
   /// Called at the start, about ten times a second, and after each validation.
   std::function<void(const Progress&)> on_progress{};
-  /// Asked after each step. If it says so, the run saves a checkpoint and returns.
+  /// Asked after each step. If it says so on any rank, the run saves a checkpoint and returns.
   std::function<bool()> should_stop{};
 };
 

@@ -54,8 +54,10 @@ Tensor dropout(const Tensor& x, double p, Generator& generator) {
   if (!(p >= 0 && p <= 1)) fail("dropout: the probability must be from 0 to 1, not ", p);
   check_floating("dropout", "the input", x);
   if (p == 0) return x;
+  std::uint64_t key = generator();
+  if (dropout_salt() != 0 && !x.is_leaf()) key = Generator{key, dropout_salt()}();
   // Backward draws the mask again, which is cheaper than keeping it.
-  const auto drop = [p, key = generator()](const Array& values) {
+  const auto drop = [p, key](const Array& values) {
     Array result = kernel::uniform(key, values.shape(), values.dtype(), values.device());
     kernel::map_into<formula::Dropout>({&result}, values, result, p, p < 1 ? 1 / (1 - p) : 0.0);
     return result;
