@@ -24,7 +24,7 @@ PAIR_PARTS = (
     f"train seq2seq --preset reference --pairs pairs --batch 2 --accumulate 2 "
     f"--teacher-forcing 0.5 {TINY}"
 )
-ENDLESS = f"{CHAR} --steps 1000000 --save-every 20"
+ENDLESS = f"{CHAR} --steps 1000000".replace("--save-every 4", "--save-every 20")
 
 
 def tensors(path):
@@ -113,11 +113,10 @@ class Training(unittest.TestCase):
 
     def start(self, ranks, command):
         """Returns once it has saved a step."""
-        job = subprocess.Popen(
-            words(ranks, f"{command} --out run"),
-            stdin=subprocess.DEVNULL,
-            stderr=open("log", "w"),  # noqa: SIM115
-        )
+        with Path("log").open("w") as log:
+            job = subprocess.Popen(
+                words(ranks, f"{command} --out run"), stdin=subprocess.DEVNULL, stderr=log
+            )
         self.addCleanup(job.wait)
         self.addCleanup(job.terminate)
         while len(reports("run")) < 2:
@@ -154,7 +153,7 @@ class Training(unittest.TestCase):
             rest = f"{command} --steps 12 --resume"
             self.succeed(each(f"{rest} --out {kind}", f"{rest} --out elsewhere"))
             self.succeed(words(1, f"{command} --steps 16 --resume --out {kind}"))
-            self.assert_same_run(kind, f"whole-{kind}")
+            self.assert_same_run(str(kind), f"whole-{kind}")
         self.assertFalse(Path("elsewhere").exists())
 
     def test_a_checkpoint_of_format_1_resumes_on_ranks(self):
