@@ -41,7 +41,7 @@ class Timer:
         (folder / "valid").write_text(args.text.read_text("utf-8")[:100], "utf-8")
 
     def ferry(self, launcher: str, batch: int = BATCH, steps: int = 0) -> float:
-        steps = steps or self.args.steps
+        steps = steps or self.args.steps * (BATCH + 6) // (batch + 6)  # for about equal times
         out = Path(tempfile.mkdtemp(dir=self.folder))
         data: Command = ["--text", self.args.text, "--valid", self.folder / "valid", "--out", out]
         sizes: Command = ["--batch", batch, "--steps", steps, "--save-every", steps]
@@ -117,8 +117,8 @@ def main() -> None:
     add_common_arguments(parser)
     parser.add_argument("what", choices=["compare", "ferry", "estimate"], help="ferry: no peer")
     parser.add_argument("--text", type=Path, help="training data (default: generated)")
-    parser.add_argument("--steps", type=int, default=25, help="for each measurement")
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--steps", type=int, default=50, help="for a measurement at batch 50")
+    parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         timer = Timer(args, Path(folder))

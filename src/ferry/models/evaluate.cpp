@@ -88,12 +88,14 @@ RecurrentState from_rank_before(const RecurrentState& state) {
   return {h[ranks::mine() - 1], c[ranks::mine() - 1]};
 }
 
-/// NaN is near everything, so that the loss gets to show it.
+/// As far as the model can tell: some cells of a trained LSTM count up into the hundreds, but it
+/// sees them only through tanh. NaN is near everything, so that the loss gets to show it.
 bool are_near(const Tensor& guess, const Tensor& truth) {
-  if (!truth.defined()) return true;
-  return std::ranges::equal(
-      guess.to_vector<double>(), truth.to_vector<double>(),
-      [](double a, double b) { return !(std::abs(a - b) > 1e-4 * (1 + std::abs(b))); });
+  const auto near = [](double a, double b) {
+    return !(std::abs(std::tanh(a) - std::tanh(b)) > 1e-4);
+  };
+  return !truth.defined() ||
+         std::ranges::equal(guess.to_vector<double>(), truth.to_vector<double>(), near);
 }
 
 }  // namespace

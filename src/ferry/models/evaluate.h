@@ -30,7 +30,7 @@ Evaluation evaluate(const CharRnn& model, Text text);
 /// Every target word, or subword if the model has them, and end mark.
 Evaluation evaluate(const Seq2Seq& model, Pairs pairs);
 
-/// The total loss of `evaluate`, to rounding, with the work shared out. All ranks must call it.
+/// The total loss of `evaluate`, with the work shared out. All ranks must call it.
 double shared_loss(const CharRnn& model, Text text);
 double shared_loss(const Seq2Seq& model, const Pairs& pairs);
 

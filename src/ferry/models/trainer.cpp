@@ -69,8 +69,9 @@ std::string agreed_settings(const Task& task, const TrainOptions& options) {
   std::string settings = settings_of(task, options);
   if (ranks::count() == 1) return settings;
   Json all = Json::parse(settings);
-  // Sizes follow from the data, so they would be blamed for it.
-  ranks::require_same({{"training or validation data", all["data"].dump()}});
+  // Causes come before what follows from them: the seed picks held-out data, and data sets sizes.
+  ranks::require_same(
+      {{"seed", text_of(options.seed)}, {"training or validation data", all.value("data", "")}});
   all.update(task.objective());
   all.update({{"lr", options.lr},
               {"clip", options.clip},
