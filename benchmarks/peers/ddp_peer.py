@@ -28,9 +28,7 @@ def train(rank: int, args: argparse.Namespace, store: str) -> None:
     model: torch.nn.Module = CharRnn(CharConfig(hidden=512), len(index))
     if args.ranks > 1:
         dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=args.ranks)
-        model = torch.nn.parallel.DistributedDataParallel(
-            model, gradient_as_bucket_view=True, broadcast_buffers=False
-        )
+        model = torch.nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
     update, state, start = updater(model), None, 0.0
     for step in range(WARMUP + args.steps):
         if step == WARMUP:

@@ -12,9 +12,14 @@
 namespace ferry::test {
 namespace {
 
-void on_each_device(const std::function<void(Device)>& body) {
+/// Unlike `tested_devices`, never one GPU for all ranks.
+std::vector<const char*> tested_device_names() {
   const char* only = std::getenv("FERRY_TEST_DEVICE");
-  for (const char* name : only ? std::vector{only} : std::vector{"cpu", "sim"}) {
+  return only ? std::vector{only} : std::vector{"cpu", "sim"};
+}
+
+void on_each_device(const std::function<void(Device)>& body) {
+  for (const char* name : tested_device_names()) {
     INFO("on ", std::string(name));
     manual_seed(1);
     body(ranks::device(name));
@@ -137,6 +142,16 @@ TEST_CASE("uneven and empty shares give the whole batch's gradient, and none to 
     CHECK(twins.parallel.backward({}, 0).loss.item() == 0);
     twins.check_gradients();
   });
+}
+
+TEST_CASE("a loop needs no case of its own for an empty share") {
+  const nn::GRU gru(2, 3);
+  DataParallel parallel(gru);
+  const Tensor batch = ones({4, 1, 2});
+  const Lengths lengths{3};
+  const Tensor mine = ranks::share(batch, 1);
+  const Tensor loss = mean(gru(mine, ranks::share(lengths)).output);
+  CHECK(near(parallel.backward(loss, mine.size(1)).loss, mean(gru(batch, lengths).output)));
 }
 
 TEST_CASE("ranks may cut their shares into different parts, and earlier gradients stay") {
@@ -279,9 +294,12 @@ TEST_CASE("a rank that ends early, or makes another call, is an error on all") {
   if (ranks::count() == 2) {
     CHECK_FAILS(ranks::sum(ones({1 + ranks::mine()})), "out of step", "4 bytes", "8 bytes");
     CHECK_FAILS(ranks::barrier(), "out of step");
-  } else if (ranks::count() > 2 && ranks::mine() != 2) {
-    const nn::Linear layer(1, 1);
-    CHECK_FAILS(DataParallel{layer}, "rank 2 has ended");
+  } else if (ranks::count() > 2) {
+    nn::Linear layer(1, 1);
+    DataParallel parallel(layer.to(ranks::device(tested_device_names().back())));
+    parallel.backward(sum(layer.weight), 1);
+    if (ranks::mine() != 2)
+      CHECK_FAILS(parallel.backward(sum(layer.weight), 1), "rank 2 has ended");
   }
 }
 

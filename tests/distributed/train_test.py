@@ -60,7 +60,12 @@ def run(command, **variables):
     # Otherwise mpirun idles for seconds after a rank has failed.
     environment = os.environ | {"OMPI_MCA_odls_base_sigkill_timeout": "0"} | variables
     return subprocess.run(
-        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, env=environment, timeout=120
+        command,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        env=environment,
+        timeout=120,
     )
 
 
@@ -173,7 +178,9 @@ class Training(unittest.TestCase):
         saved = tensors("run/checkpoint.safetensors")["optimizer_steps"][0]
         self.assertGreater(saved, 0)
         rest = noisy.replace("1000000", str(saved + 40))
-        self.assertEqual(self.succeed(words(3, f"{rest} --resume --out run")).stderr.count("valid "), 2)
+        self.assertEqual(
+            self.succeed(words(3, f"{rest} --resume --out run")).stderr.count("valid "), 2
+        )
         self.succeed(words(3, f"{rest} --out whole"))
         self.assert_same_run("run", "whole", tolerance=0)
 

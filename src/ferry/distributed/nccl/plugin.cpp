@@ -4,7 +4,9 @@
 #include <ferry/distributed/transport.h>
 #include <nccl.h>
 
+#include <future>
 #include <thread>
+#include <utility>
 
 namespace ferry::distributed {
 namespace {
@@ -67,9 +69,13 @@ class Nccl final : public GpuSums {
     check(status);
   }
 
+  // Aborting may wait for the other ranks, which hear of the error only after this has returned.
   void abandon() noexcept override {
-    if (ranks_) (void)ncclCommAbort(ranks_);
-    ranks_ = nullptr;
+    if (!ranks_) return;
+    std::packaged_task<ncclResult_t(ncclComm_t)> abort(ncclCommAbort);
+    const std::future<ncclResult_t> done = abort.get_future();
+    std::thread(std::move(abort), std::exchange(ranks_, nullptr)).detach();
+    done.wait_for(std::chrono::seconds(2));
   }
 
  private:
