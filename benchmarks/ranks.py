@@ -55,7 +55,7 @@ class Timer:
         return BATCH * LENGTH / json.loads(finished.output)["tokens_per_second"]
 
     def bytes_sent(self) -> float:
-        """By each of 2 ranks in a step. Two runs of different lengths cancel what starting takes."""
+        """By each of 2 ranks in a step. A longer run less a shorter one leaves out the start."""
         sent = []
         for steps in (2, 12):
             before = loopback_bytes()

@@ -24,6 +24,7 @@ ferry_mpi_test(distributed.2 COMMAND ${MPIEXEC_EXECUTABLE} -n 2 ${program})
 # Through the network stack, as between machines.
 ferry_mpi_test(distributed.3 COMMAND ${MPIEXEC_EXECUTABLE} -n 3 --mca btl self,tcp
                                      --mca btl_tcp_if_include lo ${program})
+ferry_mpi_test(distributed.4 COMMAND ${MPIEXEC_EXECUTABLE} -n 4 ${program})
 ferry_mpi_test(example-distributed.3
                COMMAND ${MPIEXEC_EXECUTABLE} -n 3 $<TARGET_FILE:example-distributed> cpu)
 

@@ -289,12 +289,23 @@ TEST_CASE("wrong use is refused") {
               "rank 1 has [2]");
 }
 
-// No call can follow these.
+// No call can follow any of these, so each has a number of ranks to itself.
+TEST_CASE("an error within backward, with a sum under way, becomes one message") {
+  if (ranks::count() != 4) return;
+  const Parameter early(ones({300'000})), late(ones({1}));
+  DataParallel parallel(std::tie(late, early));
+  const auto spoil = [](const Array&) {
+    if (ranks::mine() == 3) fail("broken");
+  };
+  CHECK_FAILS(parallel.backward(sum(early * watched(late - 1, spoil)), 1), "broken");
+  CHECK(ranks::give_up("broken").value_or("") == (ranks::is_first() ? "rank 3: broken" : ""));
+}
+
 TEST_CASE("a rank that ends early, or makes another call, is an error on all") {
   if (ranks::count() == 2) {
     CHECK_FAILS(ranks::sum(ones({1 + ranks::mine()})), "out of step", "4 bytes", "8 bytes");
     CHECK_FAILS(ranks::barrier(), "out of step");
-  } else if (ranks::count() > 2) {
+  } else if (ranks::count() == 3) {
     nn::Linear layer(1, 1);
     DataParallel parallel(layer.to(ranks::device(tested_device_names().back())));
     parallel.backward(sum(layer.weight), 1);
