@@ -11,7 +11,7 @@ if(FERRY_INSTALL)
 endif()
 
 # Computing on arrays, with no state of its own: all that a plug-in may link.
-set(array_sources array device fused kernels map_batch scan shape storage)
+set(array_sources array device error fused kernels map_batch scan shape storage)
 list(TRANSFORM array_sources REPLACE "(.+)" "${CMAKE_CURRENT_SOURCE_DIR}/core/\\1.cpp")
 add_library(ferry_array_objects OBJECT ${array_sources})
 target_link_libraries(ferry_array_objects PUBLIC ferry::autograd)

@@ -216,6 +216,17 @@ TEST_CASE("loading from live tensors copies them") {
   CHECK(near_state(target, LanguageModel::from_seed(1), 0));
 }
 
+TEST_CASE("a tied weight loads from either one of its names") {
+  for (const char* left_out : {"embedding.weight", "output.weight"}) {
+    auto source = LanguageModel::from_seed(1), target = LanguageModel::from_seed(2);
+    Archive archive{state_dict(source)};
+    std::erase_if(archive.tensors,
+                  [&](const NamedTensor& named) { return named.name == left_out; });
+    load(archive, target);
+    CHECK(near_state(target, source, 0));
+  }
+}
+
 TEST_CASE("weights that do not fit are refused, and the model is unchanged") {
   auto model = LanguageModel::from_seed(1);
   const auto other = state_dict(LanguageModel::from_seed(2));
@@ -260,6 +271,14 @@ TEST_CASE_FIXTURE(File, "files that lie, or are newer or of another kind, are re
     write_file(path, bytes);
     return read_safetensors(path);
   };
+  std::map<std::string, Tensor> model{{"x", ones({2})}};
+  for (const char* header : {R"({"x":{"dtype":"F32","shape":[2],"data_offsets":[0,4]}})",
+                             R"({"x":{"dtype":"F32","shape":[2],"data_offsets":[0,8]},)"
+                             R"("__metadata__":{"ferry":"{\"format\":2}"}})"}) {
+    write_file(path, safetensors(header, "12345678"));
+    CHECK_FAILS(load(path, model), "cannot load");
+    CHECK(same(model["x"], {1, 1}));
+  }
   const auto entry = [](const char* dtype, const char* shape, const char* offsets) {
     return text_of(R"({"dtype":")", dtype, R"(","shape":)", shape, R"(,"data_offsets":)", offsets,
                    '}');
@@ -282,6 +301,7 @@ TEST_CASE_FIXTURE(File, "files that lie, or are newer or of another kind, are re
   const std::string x = entry("F32", "[1]", "[0,4]");
   CHECK_FAILS(read(safetensors(R"({"a":)" + x + R"(,"b":)" + x + '}', "1234")), "overlaps");
 
+  CHECK(read(safetensors(R"({"__metadata__":null})")).metadata.empty());
   CHECK(about(R"({\"format\":1})").tensors.empty());
   CHECK_FAILS(about(R"({\"format\":2})"), "format 2", "upgrade");
   CHECK_FAILS(about(R"({\"tied\":{\"a\":\"b\"}})"), "'a'", "'b'");

@@ -7,6 +7,7 @@
 #include <charconv>
 #include <cstring>
 #include <iomanip>
+#include <sstream>
 
 #include "input.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <sstream>
+#include <ostream>
 #include <stdexcept>
 #include <string>
 
@@ -24,13 +24,17 @@ class DeviceAbsent : public Error {
   using Error::Error;
 };
 
+/// What `print` writes. A stream is much code to set up, which every message would otherwise
+/// repeat.
+std::string printed_by(void (*print)(std::ostream&, const void*), const void* argument);
+
 /// Its arguments, printed one after another.
 template <class... Parts>
 std::string text_of(const Parts&... parts) {
-  std::ostringstream text;
-  text.imbue(std::locale::classic());
-  (text << ... << parts);
-  return text.str();
+  const auto print = [&](std::ostream& out) { (out << ... << parts); };
+  return printed_by(
+      [](std::ostream& out, const void* erased) { (*static_cast<decltype(&print)>(erased))(out); },
+      &print);
 }
 
 template <class E = Error, class... Parts>
