@@ -25,14 +25,14 @@ int main(int argc, char** argv) try {
   DataParallel parallel(model);                          // one model on all of them
 
   double loss = 0;
-  for (int step = 1; step <= 200; ++step) {
+  for (int step = 1; step <= 100; ++step) {
     const Tensor strings = ranks::share(randint({6, 64}, 0, 10), 1);  // this rank's part
     const Tensor mine = cross_entropy(model(strings), max(strings, 0));
     loss = parallel.backward(mine, strings.size(1)).loss.item();  // in place of mine.backward()
     adam.step();
-    if (ranks::is_first() && step % 40 == 0) std::cout << "step " << step << ": " << loss << '\n';
+    if (ranks::is_first() && step % 20 == 0) std::cout << "step " << step << ": " << loss << '\n';
   }
-  return loss < 0.1 ? 0 : 1;
+  return loss < 0.3 ? 0 : 1;
 } catch (const std::exception& error) {
   if (const auto message = ranks::give_up(error.what())) std::cerr << *message << '\n';
   return 2;

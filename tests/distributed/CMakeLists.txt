@@ -28,7 +28,7 @@ ferry_mpi_test(distributed.4 COMMAND ${MPIEXEC_EXECUTABLE} -n 4 ${program})
 ferry_mpi_test(example-distributed.3
                COMMAND ${MPIEXEC_EXECUTABLE} -n 3 $<TARGET_FILE:example-distributed> cpu)
 
-find_package(Python3 3.9 QUIET)
+find_package(Python3 3.10 QUIET)
 if(Python3_FOUND AND TARGET ferry_cli AND NOT FERRY_SANITIZE)
   ferry_mpi_test(distributed.train COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/train_test.py
                  WITH FERRY=$<TARGET_FILE:ferry_cli> MPIRUN=${MPIEXEC_EXECUTABLE})

@@ -70,7 +70,8 @@ void Exchange::release(std::size_t position) {
     }
     if (!small_.empty() && parameters_[small_.front()].dtype() != weight.dtype()) send_small();
     small_.push_back(next_);
-    if ((small_bytes_ += weight.bytes()) >= full) send_small();
+    small_bytes_ += weight.bytes();
+    if (small_bytes_ >= full) send_small();
   }
   if (next_ == parameters_.size() && !small_.empty()) send_small();
 }
