@@ -1,5 +1,6 @@
 # Each example exits with 1 unless its result is right, and so is its own test.
-set(examples tensors classifier custom_op char_rnn vis_lstm transformer backend pytorch_weights)
+set(examples tensors classifier custom_op char_rnn vis_lstm transformer distributed backend
+             pytorch_weights)
 if(FERRY_MODELS)
   list(APPEND examples server)
 endif()
