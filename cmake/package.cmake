@@ -3,7 +3,7 @@ include(CMakePackageConfigHelpers)
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME ferry)
 
 install(DIRECTORY src/ferry TYPE INCLUDE FILES_MATCHING PATTERN *.h
-        REGEX "ferry/(cli|backends/cpu|backends/cuda)$" EXCLUDE)
+        REGEX "ferry/(cli|backends/(cpu|cuda)|distributed/(mpi|nccl))$" EXCLUDE)
 install(FILES README.md CHANGELOG.md LICENSE TYPE DOC)
 install(DIRECTORY docs examples TYPE DOC)
 

@@ -214,6 +214,36 @@ TEST_CASE("a run that ended before it saved a step does not block another") {
   }
 }
 
+TEST_CASE("a stop before the first validation leaves a model, and changes nothing that follows") {
+  const TemporaryFolder folder;
+  const auto job = [](Index steps) {
+    Recipe recipe = small(steps);
+    recipe.lr = 30;  // so that no model is as good as the first
+    recipe.patience = 2;
+    return prepare(recipe, prose());
+  };
+  const RunResult whole = run(job(20), {folder / "whole"});
+  for (const char* name : {"stopped", "ended"}) {
+    run(job(20), {.folder = folder / name, .should_stop = [] { return true; }});
+    CHECK(load_char_rnn(folder / name).config.hidden == 6);
+  }
+  CHECK(run(job(20), {folder / "stopped", true}).steps == whole.steps);
+  CHECK((read_file(folder / "stopped" / RunFolder::model_file) ==
+         read_file(folder / "whole" / RunFolder::model_file)));
+  CHECK(std::isfinite(run(job(1), {folder / "ended", true}).best_loss));
+}
+
+TEST_CASE("a validation beam that is too wide for a sentence is refused before step 1") {
+  Recipe recipe = small(1);
+  recipe.valid_bleu = true;
+  recipe.valid_beam = 10'000;
+  Pairs validation;
+  std::string words;
+  for (int i = 0; i < 101; ++i) words += "1 ";
+  validation.add(words, "1");
+  CHECK_FAILS(prepare(recipe, digits(), validation), "line 1", "the beam times");
+}
+
 TEST_CASE("a run that never saved a step does not pass its subwords on") {
   const TemporaryFolder folder;
   Recipe recipe = small(5);

@@ -1,4 +1,5 @@
 #include <ferry/core/limits.h>
+#include <ferry/models/beam_search.h>
 #include <ferry/models/recipe.h>
 
 namespace ferry::models {
@@ -304,6 +305,14 @@ Job prepare(const Recipe& recipe, Pairs training, std::optional<Pairs> validatio
                               " parameters, ", model.source_vocabulary.size(), " source and ",
                               model.target_vocabulary.size(), " target symbols; ", training.size(),
                               " pairs to train on, ", validation->size(), " to validate"));
+  if (job.options.valid_bleu || job.options.keep_best == Criterion::bleu) {
+    // Now, and not after the first epoch.
+    const Sentences sources = model.subwords.split(validation->source, model.source_vocabulary);
+    for (Index i = 0; i < sources.size(); ++i) {
+      check_searchable(std::ssize(sources[i]), {.beam = job.options.valid_beam},
+                       text_of(validation->name, ", line ", validation->lines[i]));
+    }
+  }
   PairObjective objective = preset.objective;
   take(objective.label_smoothing, recipe.label_smoothing);
   take(objective.teacher_forcing, recipe.teacher_forcing);

@@ -132,6 +132,7 @@ Validation RunFolder::best(Index step) const {
     limits::check_json(model.metadata[key], model.origin);
     return Json::parse(model.metadata[key], nullptr, false);
   };
+  if (noted(loss_key).is_null()) return {step};  // how JSON writes infinity
   if (!noted(loss_key).is_number()) {
     fail("cannot resume: ", model.origin, " was not written by this run; move it away");
   }

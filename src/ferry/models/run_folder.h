@@ -21,7 +21,7 @@ struct Report {
 /// How a model did on the validation data.
 struct Validation {
   Index step = 0;
-  double loss = std::numeric_limits<double>::infinity();  ///< stays so until there is a model
+  double loss = std::numeric_limits<double>::infinity();  ///< stays so until one is validated
   std::optional<double> bleu{};
 };
 

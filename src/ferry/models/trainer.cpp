@@ -164,18 +164,17 @@ class Run {
 
   RunResult go() {
     show(report());
+    if (finished() && !has_best()) validate_and_save();  // resumed only to be ended
     while (!finished()) {
       if (const auto [loss, tokens] = trainer_.step(); loss.defined()) {
         nats_ = nats_.defined() ? nats_ + loss * tokens : loss * tokens;
         tokens_ += tokens;
       }
       const bool stopping = ranks::any(options_.should_stop && options_.should_stop());
-      if (trainer_.steps() % period_ == 0 || finished() ||
-          (stopping && !std::isfinite(best_.loss))) {
+      if (trainer_.steps() % period_ == 0 || finished()) {
         validate_and_save();
       } else if (stopping) {
-        record(report());
-        save_checkpoint();
+        save_unvalidated();
       } else if (trainer_.steps() % steps_per_report == 0) {
         record(report());
       } else if (seconds() - shown_at_ >= seconds_per_progress) {
@@ -197,6 +196,8 @@ class Run {
            (training_.patience > 0 &&
             (trainer_.steps() - best_.step) / period_ >= training_.patience);
   }
+
+  bool has_best() const { return std::isfinite(best_.loss); }
 
   double seconds() const {
     return earlier_seconds_ + std::chrono::duration<double>(Clock::now() - started_).count();
@@ -273,6 +274,15 @@ class Run {
     });
     record(now, best_.step == now.step);
     save_checkpoint();
+  }
+
+  /// A validation that an unbroken run does not make would change its best model and its patience.
+  /// So without a best, the latest is saved as one that any other beats.
+  void save_unvalidated() {
+    record(report());
+    save_checkpoint();
+    if (has_best() || !folder_) return;
+    trainer_.with_result([&] { folder_->save_best(to_archive(trainer_.task().model), best_); });
   }
 
   void save_checkpoint() {
