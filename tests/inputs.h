@@ -71,7 +71,7 @@ inline std::vector<Index> offsets(const Shape& shape, const Strides& strides) {
 
 inline Tensor dense(const Values& values, const Shape& shape, const TensorOptions& options) {
   return with_element(options.dtype, [&]<class T>() {
-    const std::vector<typename Literal<T>::Stored> stored(values.begin(), values.end());
+    const std::vector<VectorElement<T>> stored(values.begin(), values.end());
     return from_memory(stored.data(), std::ssize(stored), shape, options);
   });
 }

@@ -34,6 +34,21 @@ TEST_CASE("making tensors") {
   CHECK_FAILS(arange(0, 1, 0), "step");
 }
 
+TEST_CASE("any range of numbers becomes a tensor") {
+  const Tensor sizes = tensor(std::vector<std::size_t>{1, std::size_t{1} << 40});
+  CHECK(sizes.dtype() == DType::int64);
+  CHECK(same(sizes, {1, 0x1p40}));
+  CHECK(same(tensor(std::array<std::uint8_t, 2>{0, 255}), {0, 255}));
+  const Tensor flags = tensor(std::vector{true, false});
+  CHECK(flags.dtype() == DType::boolean);
+  CHECK(same(flags, {1, 0}));
+  const Tensor converted = tensor<float>(std::views::iota(0, 4), {2, 2});
+  CHECK(converted.dtype() == DType::float32);
+  CHECK(same(converted, {{0, 1}, {2, 3}}));
+  CHECK(same(tensor<bool>(std::vector{0, 256}), {0, 1}));
+  CHECK(same(pad_sequences(std::vector<std::vector<bool>>{{true}, {}}, false).values, {{1, 0}}));
+}
+
 TEST_CASE("plain numbers do not widen a tensor of their kind") {
   const Tensor small = tensor<std::int32_t>({1, 2});
   CHECK((small + 1).dtype() == DType::int32);
@@ -182,6 +197,20 @@ TEST_CASE("ragged sequences become a padded batch") {
   CHECK_FAILS(pad_sequences(arange(4), {1, 2}), "pad_sequences", "add up to 3", "[4]");
 }
 
+TEST_CASE("unpadding gives the sequences back") {
+  for_each_device([](Device device) {
+    const Tensors sequences{counting({2, 2}, device), counting({0, 2}, device),
+                            counting({1, 2}, device) + 5};
+    for (const Padding side : {Padding::right, Padding::left}) {
+      const auto [x, lengths] = pad_sequences(sequences, -1, side);
+      const Tensors back = unpad_sequences(x, lengths);
+      REQUIRE(back.size() == 3);
+      for (std::size_t i = 0; i < 3; ++i) CHECK(same(back[i], sequences[i]));
+    }
+  });
+  CHECK_FAILS(unpad_sequences(zeros({2, 3}), {3, 1}), "unpad_sequences", "[time, batch");
+}
+
 TEST_CASE("pooling over time never sees the padding") {
   for_each_device([](Device device) {
     for (const Padding side : {Padding::right, Padding::left}) {
@@ -254,7 +283,8 @@ TEST_CASE("bad shapes are named with the op") {
   CHECK_FAILS(x + zeros({2}), "add", "[2, 3]", "[2]");
   CHECK_FAILS(matmul(x, x), "matmul", "[2, 3] and [2, 3]");
   CHECK_FAILS(matmul(zeros({2, 1, 1}), zeros({3, 1, 1})), "matmul", "broadcast");
-  CHECK_FAILS(linear(x, zeros({4, 2})), "linear", "[2, 3]", "[4, 2]");
+  CHECK_FAILS(linear(x, zeros({4, 2})), "linear", "[..., 2]", "[2, 3]", "[4, 2]");
+  CHECK_FAILS(linear(x, zeros({3})), "linear", "[outputs, inputs]", "[3]");
   CHECK_FAILS(linear(x, x, zeros({3})), "linear", "bias", "[2]", "[3]");
   CHECK_FAILS(reshape(x, {4, -1}), "reshape", "[2, 3]", "[4, -1]");
   CHECK_FAILS(reshape(x, {-1, -1}), "reshape", "[-1, -1]");

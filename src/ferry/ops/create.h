@@ -37,22 +37,34 @@ Tensor eye(Index size, const TensorOptions& options = {});
 /// Copies `count` row-major elements of the given dtype from the host.
 Tensor from_memory(const void* data, Index count, const Shape& shape, const TensorOptions& options);
 
-/// Copies row-major values from a span, a vector or an array. Those of an enum become int64.
-template <class T = void, std::ranges::contiguous_range Values>
+/// What stands for `T` in a vector, since std::vector<bool> has no contiguous memory.
+template <Element T>
+using VectorElement = std::conditional_t<std::same_as<T, bool>, char, T>;
+
+/// Copies row-major values from a range of numbers, as `T` if that is given. Otherwise they keep
+/// their type, or become int64 if they are integers or enums that no dtype holds.
+template <class T = void, std::ranges::sized_range Values>
 Tensor tensor(const Values& values, const Shape& shape, Device device = Device::cpu()) {
   using Given = std::ranges::range_value_t<Values>;
-  if constexpr (PlainEnum<Given>) {
-    return tensor<T>(std::vector<Index>(std::ranges::begin(values), std::ranges::end(values)),
-                     shape, device);
+  static_assert(
+      Element<Given> || PlainEnum<Given> || (std::integral<Given> && !std::same_as<Given, char>),
+      "a tensor is made of numbers; pad_sequences takes ranges of them, stack takes "
+      "tensors, and a Vocabulary numbers text");
+  using Held =
+      std::conditional_t<std::is_void_v<T>, std::conditional_t<Element<Given>, Given, Index>, T>;
+  const TensorOptions options{dtype_of<Held>, device};
+  if constexpr (std::same_as<Held, Given> && std::ranges::contiguous_range<const Values>) {
+    return from_memory(std::ranges::data(values), std::ranges::ssize(values), shape, options);
   } else {
-    static_assert(std::is_void_v<T> || std::same_as<T, Given>, "the values are of another type");
-    return from_memory(std::ranges::data(values), std::ranges::ssize(values), shape,
-                       {dtype_of<Given>, device});
+    std::vector<VectorElement<Held>> held;
+    held.reserve(std::ranges::size(values));
+    for (const Given value : values) held.push_back(static_cast<Held>(value));
+    return from_memory(held.data(), std::ssize(held), shape, options);
   }
 }
 
 /// The same, along one axis.
-template <class T = void, std::ranges::contiguous_range Values>
+template <class T = void, std::ranges::sized_range Values>
 Tensor tensor(const Values& values, Device device = Device::cpu()) {
   return tensor<T>(values, Shape{std::ranges::ssize(values)}, device);
 }
@@ -62,9 +74,6 @@ Tensor tensor(const Values& values, Device device = Device::cpu()) {
 /// A number, or braces around literals of one shape.
 template <Element T>
 struct Literal {
-  // std::vector<bool> has no contiguous memory.
-  using Stored = std::conditional_t<std::same_as<T, bool>, char, T>;
-
   Literal(T value) : values(1, value) {}
   Literal(std::initializer_list<Literal> rows) {
     for (const Literal& row : rows) {
@@ -76,7 +85,7 @@ struct Literal {
   }
 
   Shape shape;
-  std::vector<Stored> values;
+  std::vector<VectorElement<T>> values;
 };
 
 /// `tensor<std::int64_t>({{1, 2}, {3, 4}})`, or `tensor<float>(2.5)` for no axes at all.

@@ -56,9 +56,11 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   check_alike("linear", "the input", x, "the weight", weight);
   check_floating("linear", "the input", x);
-  if (x.rank() == 0 || weight.rank() != 2 || x.size(-1) != weight.size(1)) {
-    fail("linear: the input's last axis must match the weight's, but the shapes are ", x.shape(),
-         " and ", weight.shape());
+  if (weight.rank() != 2)
+    fail("linear: the weight must be [outputs, inputs], not ", weight.shape());
+  if (x.rank() == 0 || x.size(-1) != weight.size(1)) {
+    fail("linear: the input must be [..., ", weight.size(1), "], not ", x.shape(),
+         "; the weight is [outputs, inputs] = ", weight.shape());
   }
   if (bias.defined()) {
     check_alike("linear", "the input", x, "the bias", bias);

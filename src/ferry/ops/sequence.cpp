@@ -76,6 +76,16 @@ PaddedBatch pad_sequences(const std::vector<Tensor>& sequences, Scalar fill, Pad
   return pad_sequences(cat(sequences), Lengths(std::move(lengths), side), fill);
 }
 
+std::vector<Tensor> unpad_sequences(const Tensor& x, const Lengths& lengths) {
+  check_batch("unpad_sequences", x, lengths);
+  std::vector<Tensor> sequences;
+  for (Index row = 0; row < lengths.size(); ++row) {
+    const Index first = lengths.first_step(row, x.size(0));
+    sequences.push_back(slice(select(x, 1, row), 0, first, first + lengths[row]));
+  }
+  return sequences;
+}
+
 Tensor padding_mask(const Lengths& lengths, Index steps, Device device) {
   const Shape shape{lengths.size(), steps};
   std::vector<char> hidden(checked_count(shape), 1);

@@ -36,6 +36,9 @@ PaddedBatch pad_sequences(Sequences&& sequences, Scalar fill = 0, Padding side =
   return pad_sequences(tensor(steps), Lengths(std::move(lengths), side), fill);
 }
 
+/// Each sequence of a batch without its padding, as a view [length, ...].
+std::vector<Tensor> unpad_sequences(const Tensor& x, const Lengths& lengths);
+
 /// bool [batch, steps], true at the padding.
 Tensor padding_mask(const Lengths& lengths, Index steps, Device device = Device::cpu());
 
