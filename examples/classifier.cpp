@@ -25,18 +25,6 @@ std::vector<Review> make_reviews(Index count, Generator draw) {
   return reviews;
 }
 
-struct Batch {
-  explicit Batch(std::span<const Review> reviews)
-      : text(pad_sequences(reviews | std::views::transform(&Review::words))) {
-    std::vector<Index> verdicts;
-    for (const Review& review : reviews) verdicts.push_back(review.liked);
-    labels = tensor(verdicts);
-  }
-
-  PaddedBatch text;
-  Tensor labels;
-};
-
 /// From [time, batch, width] to [batch, width]: an average that learns which steps to weigh.
 struct AttentionPooling : nn::Module<AttentionPooling> {
   explicit AttentionPooling(Index width) : query(0.1 * randn({width})) {}
@@ -64,10 +52,10 @@ struct Classifier : nn::Module<Classifier> {
 };
 
 int main(int argc, char** argv) try {
-  constexpr std::size_t batch_size = 32;
   manual_seed(1);
-  std::vector<Review> training = make_reviews(25 * batch_size, {.seed = 2});
-  const Batch held_out(make_reviews(500, {.seed = 3}));
+  const std::vector<Review> training = make_reviews(800, {.seed = 2});
+  const std::vector<Review> validation = make_reviews(500, {.seed = 3});
+  const auto held_out = nn::ordered_batches(validation, 500).front();
 
   Classifier model;
   nn::Adam adam(model, {.lr = 1e-2, .clip_norm = 5});
@@ -77,16 +65,15 @@ int main(int argc, char** argv) try {
   double right = 0;
   for (int epoch = 1; epoch <= 6; ++epoch) {
     model.train();
-    std::ranges::shuffle(training, default_generator());
-    for (std::size_t first = 0; first < training.size(); first += batch_size) {
-      const Batch batch{std::span(training).subspan(first, batch_size)};
-      cross_entropy(model(batch.text), batch.labels).backward();
+    for (const auto& batch : nn::shuffled_batches(training, 32)) {
+      cross_entropy(model(batch.padded(&Review::words)), batch.stacked(&Review::liked)).backward();
       adam.step();
     }
 
     model.eval();
     const NoGrad no_grad;
-    right = accuracy(model(held_out.text), held_out.labels).item();
+    const Tensor scores = model(held_out.padded(&Review::words));
+    right = accuracy(scores, held_out.stacked(&Review::liked)).item();
     std::cout << "epoch " << epoch << ": held-out accuracy " << right << '\n';
   }
   return right > 0.97 ? 0 : 1;  // without word order, 0.8 is about the best

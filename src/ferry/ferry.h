@@ -10,8 +10,10 @@
 #include <ferry/nn/device_check.h>
 #include <ferry/nn/layers.h>
 #include <ferry/nn/loss.h>
+#include <ferry/nn/minibatch.h>
 #include <ferry/nn/optimizer.h>
 #include <ferry/nn/recurrent.h>
+#include <ferry/nn/snapshot.h>
 #include <ferry/ops/attention.h>
 #include <ferry/ops/create.h>
 #include <ferry/ops/custom.h>

@@ -41,6 +41,76 @@ TEST_CASE("a weight average follows its formula, moves with the model and swaps 
   });
 }
 
+TEST_CASE("a snapshot outlasts training, any number of times, and keeps ties") {
+  for_each_device([](Device device) {
+    std::array layers{nn::Linear(2, 2), nn::Linear(2, 2)};
+    layers[1].weight.tie(layers[0].weight);
+    to(device, layers);
+    const Tensor before = clone(layers[0].weight.detach());
+    const Archive best = nn::snapshot(layers);
+    CHECK(best.tensors[0].tensor.device() == Device::cpu());
+    CHECK(best.tensors[0].tensor.identity() == best.tensors[2].tensor.identity());
+    nn::SGD sgd(layers, {.lr = 1});
+    for (int round = 0; round < 2; ++round) {
+      sum(layers[1](ones({2}))).backward();
+      sgd.step();
+      CHECK(near(layers[0].weight, before - 1));
+      load(best, layers);
+      CHECK(same(layers[0].weight, before));
+    }
+  });
+}
+
+struct Example {
+  std::vector<int> words;
+  std::size_t number;
+};
+
+static_assert(nn::DataSet<std::vector<Example>&> && nn::DataSet<std::span<const Example>>);
+static_assert(!nn::DataSet<std::vector<Example>>, "its batches would dangle");
+
+TEST_CASE("a batch makes tensors of its examples' parts") {
+  const std::vector<Example> examples{{{1, 2}, 7}, {{3}, 8}, {{}, 9}};
+  const auto batches = nn::ordered_batches(examples, 2);
+  REQUIRE(batches.size() == 2);
+  CHECK(same(batches[0].stacked(&Example::number), {7, 8}));
+  CHECK(same(batches[0].padded(&Example::words, -1, Padding::left).values, {{1, -1}, {2, 3}}));
+  CHECK(batches[1].padded(&Example::words).lengths == Lengths{0});
+  CHECK(&batches[1][0] == &examples[2]);
+  const auto row = [](const Example& example) { return full({2}, example.number); };
+  CHECK(same(batches[0].stacked(row), {{7, 7}, {8, 8}}));
+
+  const Tensors frames{ones({2, 3}), ones({1, 3})};
+  CHECK(nn::bucketed_batches(frames, 5)[0].padded().lengths == Lengths{1, 2});
+  CHECK(nn::shuffled_batches(std::span(examples).first(0), 2).empty());
+  CHECK_FAILS(nn::ordered_batches(examples, 0), "size", "at least 1");
+}
+
+TEST_CASE("shuffled batches hold each example once, and differ unless the seed is the same") {
+  std::vector<Example> examples(43);
+  for (std::size_t i = 0; i < examples.size(); ++i) examples[i] = {std::vector<int>(i % 3), i};
+  for (const bool bucketed : {false, true}) {
+    Index mixed = 0;
+    const auto order = [&](Generator generator) {
+      std::vector<Index> numbers;
+      mixed = 0;
+      for (const auto& batch : bucketed
+                                   ? nn::bucketed_batches(examples, 5, &Example::words, generator)
+                                   : nn::shuffled_batches(examples, 5, generator)) {
+        CHECK((batch.size() == 5 || batch.size() == 3));
+        const auto [shortest, longest] = std::ranges::minmax(batch.padded(&Example::words).lengths);
+        mixed += shortest != longest ? 1 : 0;
+        for (Index i = 0; i < batch.size(); ++i) numbers.push_back(Index(batch[i].number));
+      }
+      return numbers;
+    };
+    CHECK(std::ranges::is_permutation(order({1}), arange(43).to_vector<Index>()));
+    CHECK(order({1}) == order({1}));
+    CHECK(order({1}) != order({2}));
+    CHECK((mixed <= 2) == bucketed);  // only where one length ends and the next begins
+  }
+}
+
 TEST_CASE("weight dropout has one mask for a whole sequence, and none in evaluation") {
   for_each_device([](Device device) {
     nn::GRU dropping(3, 4, {.weight_dropout = 0.5});
@@ -123,16 +193,17 @@ TEST_CASE("accuracy counts the targets that are not ignored, from any device") {
     CHECK(same(accuracy(scores, targets, {.ignore = -1, .reduce = Reduce::sum}), 2));
     CHECK(same(accuracy(scores, abs(targets), {.reduce = Reduce::none}), {{1, 0}, {1, 0}}));
     CHECK(same(accuracy(scores, zeros_like(targets), {.ignore = 0}), 0));
-    CHECK_FAILS(accuracy(scores, targets), "accuracy", "id -1");
+    CHECK_FAILS(accuracy(scores, targets), "accuracy", "target -1");
     CHECK_FAILS(accuracy(scores, targets[0]), "accuracy", "[2, 2, 2]", "[2]");
   });
 }
 
 TEST_CASE("losses name what is wrong with their arguments") {
+  CHECK_FAILS(cross_entropy(zeros({3}), tensor<Index>(-100)), "3 classes", "{.ignore = -100}");
   const Tensor x = zeros({2, 3});
   CHECK_FAILS(cross_entropy(x, arange(3)), "cross_entropy", "[2, 3]", "[3]");
-  CHECK_FAILS(cross_entropy(x, zeros({2})), "cross_entropy", "float32");
-  CHECK_FAILS(cross_entropy(x, arange(2, 4), {.ignore = -1}), "cross_entropy", "id 3");
+  CHECK_FAILS(cross_entropy(x, zeros({2})), "cross_entropy", "targets", "float32");
+  CHECK_FAILS(cross_entropy(x, arange(2, 4), {.ignore = -1}), "cross_entropy", "target 3");
   CHECK_FAILS(nll_loss(x, arange(2), {.weight = ones({2})}), "nll_loss", "class weights", "[3]");
   CHECK_FAILS(cross_entropy(x, arange(2), {.label_smoothing = 2}), "smoothing", "2");
   CHECK_FAILS(mse_loss(x, zeros({2, 1})), "mse_loss", "[2, 3]", "[2, 1]");

@@ -41,7 +41,7 @@ Tensor class_loss(std::string_view op, const Tensor& scores, const Tensor& given
   }
   const Index classes = scores.size(-1);
   const Tensor ids =
-      copy_to(scores.device(), checked_ids(op, given_targets, classes, options.ignore));
+      copy_to(scores.device(), checked_classes(op, given_targets, classes, options.ignore));
 
   Tensor losses = target_loss(ids, options.weight.defined() ? 0 : smoothing);
   Tensor shares;  // what each target counts for in the mean; undefined for all ones

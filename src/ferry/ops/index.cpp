@@ -10,25 +10,30 @@
 namespace ferry {
 namespace {
 
-void check_each(std::string_view op, const Array& ids, Index count, std::optional<Index> ignored) {
+/// The first id that is neither in [0, count) nor `ignored`.
+std::optional<Index> stray_id(const Array& ids, Index count, std::optional<Index> ignored = {}) {
+  if (const auto& known = ids.storage().id_range;
+      known && known->highest < count &&
+      (known->lowest >= 0 || (known->lowest == ignored && known->highest_negative == ignored))) {
+    return {};
+  }
   const Array host =
       kernel::contiguous(kernel::cast(kernel::transfer(ids, Device::cpu()), DType::int64));
   const std::span values(host.host_data<const Index>(), host.count());
   // The sign bit of this is set if any is out of range, and the loop vectorizes.
   std::uint64_t outside = 0;
   for (const std::uint64_t id : values) outside |= id | (count - 1 - id);
-  if (static_cast<Index>(outside) >= 0) return;
+  if (static_cast<Index>(outside) >= 0) return {};
   for (const Index id : values) {
-    if ((id < 0 || id >= count) && id != ignored) {
-      fail(op, ": the id ", id, " is out of range for ", count, " entries");
-    }
+    if ((id < 0 || id >= count) && id != ignored) return id;
   }
+  return {};
 }
 
 /// Checks ids into axis `axis` of `x`.
 void check_ids(std::string_view op, const Tensor& x, int axis, const Tensor& ids) {
   check_same_device(op, "the source", x, "the id tensor", ids);
-  checked_ids(op, ids, x.shape()[axis]);
+  check_id_range(op, ids, x.shape()[axis]);
 }
 
 /// A vector of ids as one id per element of a selection from `x`.
@@ -89,16 +94,24 @@ Tensor position_of_largest(std::string_view op, const Tensor& x, int axis) {
 
 }  // namespace
 
-Tensor checked_ids(std::string_view op, const Tensor& ids, Index count,
-                   std::optional<Index> ignored) {
+void check_id_range(std::string_view op, const Tensor& ids, Index count) {
   if (!is_integer(ids.dtype())) fail(op, ": ids must be integers, not ", ids.dtype());
-  const auto& known = ids.array().storage().id_range;
-  const bool known_to_fit =
-      known && known->highest < count &&
-      (known->lowest >= 0 || (known->lowest == ignored && known->highest_negative == ignored));
-  if (!known_to_fit) check_each(op, ids.array(), count, ignored);
-  if (!ignored) return ids;
-  Tensor safe = masked_fill(ids, ids == *ignored, 0);
+  if (const auto id = stray_id(ids.array(), count)) {
+    fail(op, ": the id ", *id, " is out of range for ", count, " entries");
+  }
+}
+
+Tensor checked_classes(std::string_view op, const Tensor& targets, Index count,
+                       std::optional<Index> ignored) {
+  if (!is_integer(targets.dtype())) {
+    fail(op, ": the targets must be integers, not ", targets.dtype());
+  }
+  if (const auto id = stray_id(targets.array(), count, ignored)) {
+    fail(op, ": the target ", *id, " is out of range for ", count, " classes",
+         *id < 0 && !ignored ? text_of("; if it is padding, pass {.ignore = ", *id, "}") : "");
+  }
+  if (!ignored) return targets;
+  Tensor safe = masked_fill(targets, targets == *ignored, 0);
   safe.array().storage().id_range = IdRange{0, std::max<Index>(0, count - 1)};
   return safe;
 }
@@ -116,7 +129,7 @@ Array sum_by_id(const Array& rows, const Array& ids, Index count) {
 Tensor lookup(const Tensor& table, const Tensor& ids, std::optional<Index> padding) {
   if (table.rank() != 2) fail("lookup: the table must be a matrix, not ", table.shape());
   check_same_device("lookup", "the table", table, "the id tensor", ids);
-  checked_ids("lookup", ids, table.size(0));
+  check_id_range("lookup", ids, table.size(0));
   const Array rows = rows_by_id(table.array(), ids.array());
   Tensor result =
       record(rows.view(ids.shape().with_new(ids.rank(), table.size(1))), std::tie(table),
@@ -159,7 +172,7 @@ Tensor scatter_add(const Tensor& x, int axis, const Tensor& ids, const Tensor& v
 }
 
 Tensor one_hot(const Tensor& ids, Index classes) {
-  checked_ids("one_hot", ids, classes);
+  check_id_range("one_hot", ids, classes);
   const Array column = ids.array().unsqueeze(ids.rank());
   const Array result =
       kernel::full(column.shape().with(ids.rank(), classes), 0, DType::float32, ids.device());

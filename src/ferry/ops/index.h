@@ -35,9 +35,10 @@ TopK top_k(const Tensor& x, Index k, int axis = -1);
 Tensor argmax(const Tensor& x, int axis = -1);
 Tensor argmin(const Tensor& x, int axis = -1);
 
-/// Throws unless every id is in [0, count) or equals `ignored`, and gives them back with the
-/// ignored ones set to 0.
-Tensor checked_ids(std::string_view op, const Tensor& ids, Index count,
-                   std::optional<Index> ignored = {});
+/// Throws unless every id is in [0, count).
+void check_id_range(std::string_view op, const Tensor& ids, Index count);
+/// The same for a loss's targets, which may also be `ignored`. Gives them back with those set to 0.
+Tensor checked_classes(std::string_view op, const Tensor& targets, Index count,
+                       std::optional<Index> ignored);
 
 }  // namespace ferry

@@ -70,7 +70,7 @@ Tensor surprisal(const Tensor& logits, const Tensor& ids, double smoothing) {
   check_same_device("surprisal", "the logit tensor", logits, "the id tensor", ids);
   const int last = resolve_axis("surprisal", -1, logits.shape());
   check_shape("surprisal", "the ids", ids, logits.shape().without(last));
-  checked_ids("surprisal", ids, logits.size(last));
+  check_id_range("surprisal", ids, logits.size(last));
   const Array rows = kernel::as_rows(kernel::contiguous(logits.array()));
   const Shape column{rows.size(0), 1};
   const Surprisal call{rows,
