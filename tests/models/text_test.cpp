@@ -215,11 +215,32 @@ TEST_CASE("words are ranked by count and then by spelling, and text cannot spell
   sentences.add("b ä once c </s> c");
   sentences.add("ä c b </s>");
   CHECK(sentences.frequent_words(2) == std::vector<std::string>{"c", "</s>", "b", "ä"});
-  Vocabulary words = Vocabulary::marks();
-  for (const std::string& word : sentences.frequent_words(2)) words.add(word);
+  const Vocabulary words = sentences.vocabulary(2);
   CHECK(words.size() == 7);
   CHECK(words.word_id("b") == 5);
   for (const char* word : {"once", "</s>", "<pad>"}) CHECK(words.word_id(word) == unknown_id);
+  CHECK(words.word_ids(split_words("ä new c")) == Ids{6, unknown_id, 4});
+}
+
+TEST_CASE("a vocabulary without marks has no unknown word, and none has ids past its ends") {
+  const Vocabulary tags({"noun", "verb"});
+  for (const char* word : {"noun", "other"}) CHECK_FAILS(tags.word_id(word), "marks()");
+  CHECK_FAILS(tags[2], "no id 2", "2 symbols");
+  CHECK_FAILS(tags[-100], "no id -100");
+}
+
+TEST_CASE("a vocabulary comes back from a file's metadata") {
+  const Vocabulary symbols({"\n", "", "\"", "ä", "a b", std::string(1, '\0'), "ä"});
+  const TemporaryFolder folder;
+  save(folder / "model", nn::Linear(1, 1), {{"words", symbols.to_json()}});
+  const auto back = Vocabulary::from_json(read_safetensors(folder / "model").metadata.at("words"));
+  CHECK(back.symbols() == symbols.symbols());
+  CHECK(back.find("ä") == 6);
+  CHECK(Vocabulary::from_json(Vocabulary().to_json()).size() == 0);
+  CHECK_FAILS(Vocabulary({"\xff"}).to_json(), "UTF-8");
+  for (const char* text : {"", "[\"a\"", "[1]", "{}", "\"a\""}) {
+    CHECK_FAILS(Vocabulary::from_json(text), "list of strings");
+  }
 }
 
 TEST_CASE("batches hold each pair once, within the limits, and vary only in their contents") {

@@ -120,6 +120,12 @@ std::vector<std::string> Sentences::frequent_words(Index min_count) const {
   return frequent;
 }
 
+Vocabulary Sentences::vocabulary(Index min_count) const {
+  Vocabulary known = Vocabulary::marks();
+  for (const std::string& word : frequent_words(min_count)) known.add(word);
+  return known;
+}
+
 void Pairs::add(std::string_view source_sentence, std::string_view target_sentence, Index line) {
   source.add(source_sentence);
   try {

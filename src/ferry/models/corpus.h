@@ -48,6 +48,8 @@ class Sentences {
   std::vector<Index> counts() const;
   /// The words that occur at least `min_count` times, the commonest first.
   std::vector<std::string> frequent_words(Index min_count) const;
+  /// The marks, and then those words.
+  Vocabulary vocabulary(Index min_count = 1) const;
 
  private:
   friend struct Pairs;

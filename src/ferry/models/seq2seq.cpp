@@ -4,10 +4,7 @@ namespace ferry::models {
 namespace {
 
 Vocabulary with_marks(Vocabulary words) {
-  if (!std::ranges::equal(words.symbols() | std::views::take(mark_count),
-                          Vocabulary::marks().symbols())) {
-    fail("seq2seq: a vocabulary must begin with <pad>, <unk>, <s> and </s>");
-  }
+  if (!words.has_marks()) fail("seq2seq: a vocabulary must begin with <pad>, <unk>, <s> and </s>");
   return words;
 }
 

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <ferry/core/error.h>
 #include <ferry/core/traverse.h>
 
+#include <array>
 #include <optional>
+#include <ranges>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -25,10 +28,24 @@ class Vocabulary {
     for (Id id = 0; id < size(); ++id) ids_[symbols_[id]] = id;
   }
   /// The start of a vocabulary of words.
-  static Vocabulary marks() { return Vocabulary({"<pad>", "<unk>", "<s>", "</s>"}); }
+  static Vocabulary marks() {
+    return Vocabulary(std::vector<std::string>(mark_names.begin(), mark_names.end()));
+  }
+
+  /// A list of the symbols, for a file's metadata.
+  std::string to_json() const;
+  static Vocabulary from_json(std::string_view text);
 
   Index size() const { return std::ssize(symbols_); }
-  const std::string& operator[](Index id) const { return symbols_.at(id); }
+  bool has_marks() const {
+    return size() >= mark_count &&
+           std::equal(mark_names.begin(), mark_names.end(), symbols_.begin());
+  }
+  const std::string& operator[](Index id) const {
+    if (id < 0 || id >= size())
+      fail("Vocabulary: there is no id ", id, " among ", size(), " symbols");
+    return symbols_[id];
+  }
   const std::vector<std::string>& symbols() const { return symbols_; }
 
   std::optional<Id> find(std::string_view symbol) const {
@@ -39,7 +56,19 @@ class Vocabulary {
   /// The id that a word in a text is read as. Text cannot spell a mark: "</s>" is an unknown word.
   Id word_id(std::string_view word) const {
     const Id id = find(word).value_or(unknown_id);
-    return id < mark_count ? unknown_id : id;
+    if (id >= mark_count) return id;
+    if (!has_marks()) {
+      fail("word_id: the vocabulary has no <unk>; start it from Vocabulary::marks(), or use find");
+    }
+    return unknown_id;
+  }
+
+  /// The same for each of a range of words.
+  template <std::ranges::input_range Words>
+  Ids word_ids(Words&& words) const {
+    Ids ids;
+    for (const auto& word : words) ids.push_back(word_id(word));
+    return ids;
   }
 
   /// The symbol's id, which is the next free one if it is new.
@@ -51,6 +80,8 @@ class Vocabulary {
   }
 
  private:
+  static constexpr std::array<const char*, mark_count> mark_names{"<pad>", "<unk>", "<s>", "</s>"};
+
   struct Hash : std::hash<std::string_view> {
     using is_transparent = void;
   };
