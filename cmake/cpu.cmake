@@ -47,7 +47,7 @@ function(ferry_add_cpu_kernels library)
       set_target_properties(${target} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
     endif()
 
-    set(object ${CMAKE_CURRENT_BINARY_DIR}/${target}.o)
+    set(object ${CMAKE_CURRENT_BINARY_DIR}/${target}$<CONFIG>.o)
     add_custom_command(
       OUTPUT ${object} DEPENDS ${target} $<TARGET_OBJECTS:${target}> COMMAND_EXPAND_LISTS VERBATIM
       COMMAND ${CMAKE_LINKER} -r -o ${object} $<TARGET_OBJECTS:${target}>

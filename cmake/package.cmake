@@ -4,8 +4,9 @@ set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME ferry)
 
 install(DIRECTORY src/ferry TYPE INCLUDE FILES_MATCHING PATTERN *.h
         REGEX "ferry/(cli|backends/(cpu|cuda)|distributed/(mpi|nccl))$" EXCLUDE)
-install(FILES README.md CHANGELOG.md LICENSE TYPE DOC)
-install(DIRECTORY docs examples TYPE DOC)
+set(docs_folder ${CMAKE_INSTALL_DATAROOTDIR}/doc/ferry)  # not a parent project's
+install(FILES README.md CHANGELOG.md LICENSE DESTINATION ${docs_folder})
+install(DIRECTORY docs examples DESTINATION ${docs_folder})
 
 set(config_folder ${CMAKE_INSTALL_LIBDIR}/cmake/ferry)
 write_basic_package_version_file(ferry-config-version.cmake COMPATIBILITY SameMinorVersion)

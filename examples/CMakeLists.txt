@@ -1,14 +1,24 @@
+# This folder also builds by itself, on an installed ferry.
+if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
+  cmake_minimum_required(VERSION 3.22)
+  project(ferry_examples CXX)
+  find_package(ferry 0.2 REQUIRED)
+  enable_testing()
+endif()
+
 # Each example exits with 1 unless its result is right, and so is its own test.
 set(examples tensors classifier custom_op char_rnn vis_lstm transformer distributed backend
              pytorch_weights)
-if(FERRY_MODELS)
+if(TARGET ferry::models)
   list(APPEND examples server)
 endif()
 foreach(name IN LISTS examples)
   string(REPLACE _ - program example-${name})
   add_executable(${program} ${name}.cpp)
   target_link_libraries(${program} PRIVATE ferry::ferry)
-  ferry_warnings(${program})
+  if(COMMAND ferry_warnings)
+    ferry_warnings(${program})
+  endif()
   # Their time goes to the library's kernels, so optimizing them only makes the build longer.
   target_compile_options(${program} PRIVATE -O0)
   if(NOT name MATCHES "backend|pytorch_weights")
@@ -18,7 +28,7 @@ foreach(name IN LISTS examples)
   endif()
 endforeach()
 
-if(FERRY_MODELS)
+if(TARGET ferry::models)
   find_package(Threads REQUIRED)
   target_link_libraries(example-server PRIVATE ferry::models Threads::Threads)
 endif()

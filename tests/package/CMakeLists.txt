@@ -2,6 +2,11 @@
 cmake_minimum_required(VERSION 3.22)
 project(consumer CXX)
 
+# Settings that must neither reach ferry nor break it.
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+add_compile_options(-ffast-math)
+
 if(FERRY_URL)
   include(FetchContent)
   FetchContent_Declare(ferry GIT_REPOSITORY ${FERRY_URL} GIT_TAG ${FERRY_TAG})
@@ -12,7 +17,6 @@ endif()
 
 add_executable(learner learner.cpp)
 target_link_libraries(learner PRIVATE ferry::ferry)
-set_target_properties(learner PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 
 add_executable(trainer trainer.cpp)
 target_link_libraries(trainer PRIVATE ferry::models)

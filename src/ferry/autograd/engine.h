@@ -200,7 +200,11 @@ class Pass {
   /// Adds `seed` to the gradient of `root` and carries it back. Calls `passed` after each node.
   template <class Seed, class Passed>
   void run(const Edge<G>& root, Seed&& seed, Passed passed) {
-    if (!root) throw GraphError("the value does not depend on anything that requires a gradient");
+    if (!root) {
+      throw GraphError(
+          "the value does not depend on anything that requires a gradient, or was computed under "
+          "NoGrad");
+    }
     const NoGrad no_grad;
     *Flow<G>{{}, {&root, 1}, keep_graph_}.input(0) += std::forward<Seed>(seed);
     enqueue(root.node, root.node->depth_);
