@@ -43,8 +43,11 @@ endfunction()
 function(ferry_module target)
   add_library(${target} MODULE ${ARGN})
   target_link_libraries(${target} PRIVATE ferry_arrays)
-  target_link_options(${target} PRIVATE $<$<NOT:$<BOOL:${FERRY_SANITIZE}>>:LINKER:--no-undefined>
+  target_link_options(${target} PRIVATE
                       LINKER:--version-script=${CMAKE_CURRENT_FUNCTION_LIST_DIR}/plugin.map)
+  if(NOT FERRY_SANITIZE)  # whose functions are in the program
+    target_link_options(${target} PRIVATE LINKER:--no-undefined)
+  endif()
 endfunction()
 
 # One that ships with ferry. Its folder goes on the run path of what links ferry, as that of a

@@ -155,7 +155,8 @@ class Pool {
   bool workers_are_near(double cycles) {
     const std::unique_lock lock(*this, std::try_to_lock);
     if (!lock) return false;
-    if ((cycles_to_next_look_ -= cycles) > 0) return near_;
+    cycles_to_next_look_ -= cycles;
+    if (cycles_to_next_look_ > 0) return near_;
     const int count = threads() - 1;
     hire(count);
     near_ = std::all_of(workers_.begin(), workers_.begin() + count,
