@@ -1,4 +1,4 @@
-ferry_test(distributed SOURCES ranks_test.cpp LIBRARIES ferry::inference)
+ferry_test(distributed SOURCES ranks_test.cpp LIBRARIES ferry::models)
 if(NOT TARGET ferry_mpi)
   return()
 endif()

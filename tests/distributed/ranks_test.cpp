@@ -3,7 +3,7 @@
 #include <ferry/core/kernels.h>
 #include <ferry/core/record.h>
 #include <ferry/distributed/launch.h>
-#include <ferry/models/evaluate.h>
+#include <ferry/models/shared_work.h>
 
 #include <thread>
 

@@ -23,4 +23,4 @@ target_link_libraries(trainer PRIVATE ferry::models)
 
 add_executable(static-translator EXCLUDE_FROM_ALL translator.cpp)
 target_link_libraries(static-translator PRIVATE ferry::inference)
-target_link_options(static-translator PRIVATE -static -s LINKER:--gc-sections)
+target_link_options(static-translator PRIVATE -static -s LINKER:--gc-sections,--fatal-warnings)

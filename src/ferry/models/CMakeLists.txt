@@ -12,7 +12,8 @@ function(ferry_link_by_name target name header)
 endfunction()
 
 # What only training needs. The rest is a library of its own, which needs no SentencePiece.
-set(training demo device_check learn_subwords plot presets recipe run_folder task trainer)
+set(training demo device_check learn_subwords plot presets recipe run_folder shared_work task
+             trainer)
 list(TRANSFORM training REPLACE "(.+)" "${CMAKE_CURRENT_SOURCE_DIR}/\\1.cpp")
 file(GLOB inference CONFIGURE_DEPENDS *.cpp)
 list(REMOVE_ITEM inference ${training})

@@ -51,13 +51,6 @@ std::vector<Index> positions(Index count) {
   return all;
 }
 
-std::vector<Index> dealt(std::span<const Index> rows) {
-  std::vector<Index> mine;
-  for (Index at = ranks::mine(); at < std::ssize(rows); at += ranks::count())
-    mine.push_back(rows[at]);
-  return mine;
-}
-
 Padded Padded::sources(std::span<const Ids> sentences) {
   return padded(sentences, positions(std::ssize(sentences)), end_id);
 }

@@ -66,7 +66,4 @@ Groups group_by_length(const Pairs& pairs, BatchLimits limits, Generator* shuffl
 /// 0, 1, ..., count - 1.
 std::vector<Index> positions(Index count);
 
-/// This rank's share of the rows. They are dealt like cards, so that ranks get like lengths.
-std::vector<Index> dealt(std::span<const Index> rows);
-
 }  // namespace ferry::models

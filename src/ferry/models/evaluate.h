@@ -1,6 +1,7 @@
 // How well a model predicts or translates given text.
 #pragma once
 
+#include <ferry/models/bleu.h>
 #include <ferry/models/model.h>
 #include <ferry/models/translate.h>
 
@@ -30,9 +31,8 @@ Evaluation evaluate(const CharRnn& model, Text text);
 /// Every target word, or subword if the model has them, and end mark.
 Evaluation evaluate(const Seq2Seq& model, Pairs pairs);
 
-/// The total loss of `evaluate`, with the work shared out. All ranks must call it.
-double shared_loss(const CharRnn& model, Text text);
-double shared_loss(const Seq2Seq& model, const Pairs& pairs);
+/// In nats, for each row of the logits.
+std::vector<double> surprise_at(const Tensor& logits, const Tensor& targets);
 
 /// The state after a text of any length. `see(at, logits)` gets the logits [steps, vocabulary] of
 /// each chunk, with the chunk's position.
@@ -42,11 +42,5 @@ RecurrentState read_in_chunks(const CharRnn& model, std::span<const Id> ids,
 
 /// The share of the words that a model with this vocabulary reads as <unk>.
 double unknown_share(const Sentences& sentences, const Vocabulary& vocabulary);
-
-/// Corpus BLEU from 0 to 100, as sacreBLEU computes it with `--tokenize none`.
-double bleu(std::span<const std::string> translations, const Sentences& references);
-
-/// That of the model's translations, with the work shared out. All ranks must call it.
-double shared_bleu(const Seq2Seq& model, const Pairs& pairs, const TranslateOptions& options);
 
 }  // namespace ferry::models

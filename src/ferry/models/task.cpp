@@ -1,5 +1,5 @@
 #include <ferry/core/limits.h>
-#include <ferry/models/evaluate.h>
+#include <ferry/models/shared_work.h>
 #include <ferry/models/task.h>
 #include <fmt/format.h>
 
