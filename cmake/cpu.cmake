@@ -8,7 +8,7 @@ set(ferry_flags_avx512 ${ferry_flags_avx2} -mavx512f -mavx512dq -mavx512bw -mavx
 
 set(FERRY_INSTRUCTION_SETS baseline)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
-  if(FERRY_NATIVE)
+  if(FERRY_NATIVE OR FERRY_SANITIZE)
     execute_process(COMMAND ${CMAKE_CXX_COMPILER} -march=native -dM -E -xc++ /dev/null
                     OUTPUT_VARIABLE native COMMAND_ERROR_IS_FATAL ANY)
     if(native MATCHES __AVX512VL__)
@@ -38,10 +38,14 @@ function(ferry_add_cpu_kernels library)
     target_link_libraries(${target} PRIVATE ferry::autograd Eigen3::Eigen)
     target_compile_definitions(${target} PRIVATE FERRY_MAKE_BACKEND=${target})
     target_compile_options(${target} PRIVATE ${ferry_flags_${set}} ${ferry_packet_flags} -fno-lto)
-    if(NOT FERRY_SANITIZE)
-      # Unoptimized, a packet's every operator is a call, and a debug build could train nothing.
-      target_compile_options(${target} PRIVATE -O3)
+    set_property(SOURCE backends/cpu/instruction_sets.cpp APPEND
+                 PROPERTY COMPILE_DEFINITIONS FERRY_HAS_${set})
+    if(FERRY_SANITIZE)  # which takes local copies of a global for a fault, and has only one set
+      target_sources(${library} PRIVATE $<TARGET_OBJECTS:${target}>)
+      return()
     endif()
+    # Unoptimized, a packet's every operator is a call, and a debug build could train nothing.
+    target_compile_options(${target} PRIVATE -O3)
     list(GET FERRY_INSTRUCTION_SETS 0 first)
     if(NOT set STREQUAL first)  # the linter need not read one source three times
       set_target_properties(${target} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
@@ -53,7 +57,5 @@ function(ferry_add_cpu_kernels library)
       COMMAND ${CMAKE_LINKER} -r -o ${object} $<TARGET_OBJECTS:${target}>
       COMMAND ${CMAKE_OBJCOPY} --remove-section=.group --keep-global-symbol=${target} ${object})
     target_sources(${library} PRIVATE ${object})
-    set_property(SOURCE backends/cpu/instruction_sets.cpp APPEND
-                 PROPERTY COMPILE_DEFINITIONS FERRY_HAS_${set})
   endforeach()
 endfunction()

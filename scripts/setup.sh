@@ -40,7 +40,7 @@ configure_sanitized() {
   folder=build/$1
   install_missing clang-19 libclang-rt-19-dev llvm-19
   configure -DCMAKE_CXX_COMPILER=clang++-19 -DCMAKE_BUILD_TYPE=Sanitized -DFERRY_CUDA=OFF \
-    -DFERRY_NATIVE=ON "${options[@]}"
+    "${options[@]}"
 }
 
 # Builds the named targets, or everything.
