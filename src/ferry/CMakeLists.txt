@@ -27,6 +27,7 @@ target_link_libraries(ferry PUBLIC ferry::autograd PRIVATE -pthread ${CMAKE_DL_L
                                    $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 file(GLOB kernels CONFIGURE_DEPENDS backends/cpu/simd/*.cpp)
 ferry_add_cpu_kernels(ferry ${kernels})
+ferry_hot_when_sanitized(${kernels} ${array_sources} backends/sim/backend.cpp)
 ferry_fuzzed(core/limits.cpp core/safetensors.cpp core/state.cpp)
 
 if(FERRY_HAS_CUDA)

@@ -7,7 +7,7 @@ target_compile_definitions(ferry_cli PRIVATE FERRY_VERSION="${PROJECT_VERSION}")
 target_link_libraries(ferry_cli PRIVATE ferry::models CLI11::CLI11 fmt::fmt-header-only)
 ferry_warnings(ferry_cli)
 # Reading flags takes no time, and optimizing CLI11 takes much.
-set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O1)
+set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 
 if(FERRY_INSTALL)
   file(RELATIVE_PATH libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
