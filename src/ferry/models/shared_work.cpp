@@ -75,8 +75,8 @@ double shared_loss(const CharRnn& model, Text text) {
 
 double shared_loss(const Seq2Seq& model, const Pairs& pairs) {
   if (pairs.size() == 0) fail("there are no sentence pairs in ", pairs.name);
-  Pairs mine = own_pairs(pairs);
-  return loss_of_all_ranks(mine.size() > 0 ? evaluate(model, std::move(mine)).total : Surprise{});
+  const Pairs mine = own_pairs(pairs);
+  return loss_of_all_ranks(mine.size() > 0 ? evaluate(model, mine).total : Surprise{});
 }
 
 double shared_bleu(const Seq2Seq& model, const Pairs& pairs, const TranslateOptions& options) {
