@@ -2,6 +2,7 @@
 #include <ferry/core/files.h>
 #include <ferry/core/limits.h>
 #include <ferry/models/evaluate.h>
+#include <ferry/models/outline.h>
 #include <ferry/models/recipe.h>
 #include <ferry/models/sample.h>
 

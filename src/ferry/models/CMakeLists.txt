@@ -35,6 +35,6 @@ foreach(target ferry_inference ferry_models)
   endif()
 endforeach()
 # They spend their code on JSON and messages, and hardly any time.
-set_property(SOURCE model.cpp plot.cpp run_folder.cpp APPEND
+set_property(SOURCE model.cpp outline.cpp plot.cpp run_folder.cpp APPEND
              PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
-ferry_fuzzed(merges.cpp model.cpp pair_files.cpp subwords.cpp text.cpp trainer.cpp)
+ferry_fuzzed(merges.cpp model.cpp outline.cpp pair_files.cpp subwords.cpp text.cpp trainer.cpp)

@@ -1,19 +1,17 @@
-#include <ferry/core/limits.h>
 #include <ferry/models/model.h>
+#include <ferry/models/outline.h>
 #include <ferry/models/run_folder.h>
 #include <fmt/format.h>
 
 #include <charconv>
 #include <cmath>
 #include <nlohmann/json.hpp>
-#include <set>
 
 namespace ferry::models {
 namespace {
 
 using Json = nlohmann::ordered_json;
 using Parsed = nlohmann::json;  // an ordered object takes quadratic time to parse
-using Shapes = std::map<std::string, Shape>;
 
 constexpr std::string_view kind_of(const CharRnn*) { return "char-rnn"; }
 constexpr std::string_view kind_of(const Seq2Seq*) { return "seq2seq"; }
@@ -133,78 +131,6 @@ bool is_word(std::string_view text) {
   return !text.empty() && text.find_first_of("\n\r") == text.npos;
 }
 
-void add_recurrent(Shapes& shapes, std::string_view name, const auto& config, Index inputs,
-                   Index hidden, Index directions) {
-  const Index gates = gate_count(config.cell) * hidden;
-  for (Index i = 0; i < config.layers * directions; ++i) {
-    const auto part = [&](std::string_view kind) {
-      return text_of(name, '.', kind, "_l", i / directions, i % directions == 1 ? "_reverse" : "");
-    };
-    shapes[part("weight_ih")] = {gates, i < directions ? inputs : directions * hidden};
-    shapes[part("weight_hh")] = {gates, hidden};
-    shapes[part("bias_ih")] = shapes[part("bias_hh")] = {gates};
-  }
-}
-
-Shapes shapes_of(const CharRnn& model) {
-  const CharConfig& c = model.config;
-  const Index size = model.vocabulary.size();
-  Shapes shapes{{"embedding.weight", {size, c.embed}},
-                {"output.weight", {size, c.hidden}},
-                {"output.bias", {size}}};
-  add_recurrent(shapes, "rnn", c, c.embed, c.hidden, 1);
-  return shapes;
-}
-
-Shapes shapes_of(const Seq2Seq& model) {
-  const Seq2SeqConfig& c = model.config;
-  const Index size = model.target_vocabulary.size();
-  const Index query = c.attention == nn::Score::general ? c.context() : c.hidden;
-  Shapes shapes{{"source_embedding.weight", {model.source_vocabulary.size(), c.embed}},
-                {"target_embedding.weight", {size, c.embed}},
-                {"attention.query.weight", {query, c.hidden}},
-                {"attention.key.weight", {c.hidden, c.context()}},
-                {"attention.score.weight", {1, c.hidden}},
-                {"attention.combine.weight", {c.features(), c.context() + c.hidden}},
-                {"output.weight", {size, c.features()}},
-                {"output.bias", {size}},
-                {"conditional.word.weight", {c.features(), c.embed}},
-                {"conditional.word.bias", {c.features()}},
-                {"bridge.weight", {c.hidden, c.context()}},
-                {"bridge.bias", {c.hidden}}};
-  shapes["context_norm.weight"] = shapes["context_norm.bias"] = {c.context()};
-  shapes["output_norm.weight"] = shapes["output_norm.bias"] = {c.features()};
-  add_recurrent(shapes, "conditional.decoder", c, c.context(), c.hidden, 1);
-  add_recurrent(shapes, "encoder", c, c.embed, c.encoder_hidden(), c.bidirectional ? 2 : 1);
-  add_recurrent(shapes, "decoder", c, c.decoder_inputs(), c.hidden, 1);
-  return shapes;
-}
-
-/// The model with all its parameters, but at the smallest widths. `shapes_of` gives their real
-/// ones.
-template <class Net, class Config, class... Vocabularies>
-Net outline(const Config& config, Vocabularies... vocabularies) {
-  limits::check(config.layers, limits::layers, "the number of layers");
-  limits::check(config.embed, limits::width, "the width 'embed'");
-  limits::check(config.hidden, limits::width, "the width 'hidden'");
-  Config narrow = config;
-  narrow.embed = narrow.hidden = 2;
-  const ScopedStream unused_weights({});
-  Net model(narrow, std::move(vocabularies)...);
-  model.config = config;
-  return model;
-}
-
-Index parameters_of(const auto& outlined) {
-  const Shapes shapes = shapes_of(outlined);
-  std::set<const void*> counted;
-  Index count = 0;
-  for (const auto& [name, tensor] : state_dict(outlined)) {
-    if (counted.insert(tensor.identity()).second) count += shapes.at(name).count();
-  }
-  return count;
-}
-
 /// The model is outlined and then given the archive's tensors, so a file that
 /// lies costs no memory, and an honest one costs neither random numbers nor a copy.
 template <class Net, class Config, class... Vocabularies>
@@ -319,15 +245,6 @@ const std::map<std::string, Tie>& tie_names() {
   static const std::map<std::string, Tie> names{
       {"none", Tie::none}, {"output", Tie::output}, {"all", Tie::all}};
   return names;
-}
-
-Index count_parameters(const CharConfig& config, const Vocabulary& characters) {
-  return parameters_of(outline<CharRnn>(config, characters));
-}
-
-Index count_parameters(const Seq2SeqConfig& config, const Vocabulary& source,
-                       const Vocabulary& target) {
-  return parameters_of(outline<Seq2Seq>(config, source, target));
 }
 
 Archive to_archive(const CharRnn& model) { return archive_of(model); }

@@ -17,12 +17,6 @@ const std::map<std::string, nn::Score>& attention_names();
 const std::map<std::string, Decoder>& decoder_names();
 const std::map<std::string, Tie>& tie_names();
 
-/// How many parameters such a model would have, without building it. Throws if a size is over its
-/// limit.
-Index count_parameters(const CharConfig& config, const Vocabulary& characters);
-Index count_parameters(const Seq2SeqConfig& config, const Vocabulary& source,
-                       const Vocabulary& target);
-
 /// Everything that inference needs.
 Archive to_archive(const CharRnn& model);
 Archive to_archive(const Seq2Seq& model);

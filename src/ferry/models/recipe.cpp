@@ -1,5 +1,6 @@
 #include <ferry/core/limits.h>
 #include <ferry/models/beam_search.h>
+#include <ferry/models/outline.h>
 #include <ferry/models/recipe.h>
 
 namespace ferry::models {
