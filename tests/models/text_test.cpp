@@ -169,6 +169,17 @@ TEST_CASE("a stray tab or line end never shifts or swallows a table's sentences"
   CHECK(table("a\tx\nb\ty\tcredit\nc\tz\n") == "a|x;b|y;c|z;");
 }
 
+TEST_CASE("a cell with a line break is never read as two pairs") {
+  for (const std::string credit : {"", "\tcredit"}) {
+    const std::string rows = "a\tv" + credit + "\nb\tw" + credit + "\n";
+    CHECK_FAILS(table(rows + "\"c\nd\"\tx" + credit + "\n"), "f.tsv, line 3", "line break");
+  }
+  CHECK_FAILS(table("a\tv\tcredit\nc\t\"x\ny\"\tcredit\n"), "f.tsv, line 2", "line break");
+  CHECK_FAILS(table("a\tv\nc\t\"x\ny\"\n"), "f.tsv, line 3", "no tab");
+  // A quotation that goes on in the next sentence.
+  CHECK(table("\"a\t\"v\nb\"\tw\"\n") == "\"a|\"v;b\"|w\";");
+}
+
 TEST_CASE("a tab in a quoted field is a space") {
   CHECK(table("\"a\tb\"\t\"x\t\ty\"\nc\tz\n") == "a+b|x+y;c|z;");
   CHECK(table("\"a\tb\"\tcredit\nc\tz\tcredit\n") == "\"a|b\";c|z;");

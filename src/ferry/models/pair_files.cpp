@@ -31,6 +31,10 @@ std::optional<std::string> unquoted(std::string_view field) {
   return plain;
 }
 
+bool is_left_open(std::string_view field) {
+  return field.starts_with('"') && std::ranges::count(field, '"') % 2 == 1;
+}
+
 /// Puts back together a quoted field that has a tab inside, where a row has too many fields.
 void rejoin(std::vector<std::string>& fields, std::size_t columns) {
   for (std::size_t first = 0; first < 2 && fields.size() > columns; ++first) {
@@ -167,6 +171,10 @@ class TableReader {
   void add(Row row) {
     auto& fields = row.fields;
     const bool first = pairs_.size() == 0;
+    // With three columns, each half of such a row would pass for a pair.
+    if (fields.size() < usual_columns_ && is_left_open(fields.back())) {
+      refuse(row, "a quoted field does not end on this line; remove the line break inside it");
+    }
     if (fields.size() == 1) {
       refuse(row, text_of("there is no tab between a source and a target",
                           has(fields[0], ",") || has(fields[0], ";")
