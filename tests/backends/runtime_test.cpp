@@ -152,6 +152,7 @@ Tensors threaded_work() {
   const Tensor x = randn({433, 617}), y = randn({617, 131});
   Tensors results{x,
                   tanh(x * 0.7 + x[0]),
+                  slice(randn({7, 53, 617}), 1, 2, 49) + x[0],
                   sum(x),
                   sum(x, 0),
                   sum(x, 1),

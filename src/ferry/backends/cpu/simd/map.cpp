@@ -12,12 +12,15 @@ namespace {
 constexpr int most_streams = MapPlan::most_streams;
 constexpr Index stage_size = 256;
 
-/// Dense operands, outputs first. An input whose mask is 0 is one packet, used throughout.
+/// Dense lines of each operand, outputs first. An input whose mask is 0 is one packet, used
+/// throughout.
 template <class T>
 struct Run {
   T* data[most_streams];
   Index masks[most_streams];
-  Index count;
+  Index line_strides[most_streams];
+  Index count;  ///< in a line
+  Index lines;
 };
 
 template <class F, class T>
@@ -30,11 +33,15 @@ template <class F, class T>
   Index masks[inputs];
   std::copy_n(run.data, outputs + inputs, data);
   std::copy_n(run.masks + outputs, inputs, masks);
-  for_packets<T>(run.count, [&](Index at, auto width) {
-    const auto results = formula::evaluate<F>(
-        [&](int i) { return load(data[outputs + i] + (at & masks[i]), width); });
-    for (int i = 0; i < outputs; ++i) store(data[i] + at, results[i], width);
-  });
+  for (Index lines = run.lines;;) {
+    for_packets<T>(run.count, [&](Index at, auto width) {
+      const auto results = formula::evaluate<F>(
+          [&](int i) { return load(data[outputs + i] + (at & masks[i]), width); });
+      for (int i = 0; i < outputs; ++i) store(data[i] + at, results[i], width);
+    });
+    if (--lines == 0) return;
+    for (int i = 0; i < outputs + inputs; ++i) data[i] += run.line_strides[i];
+  }
 }
 
 template <class T>
@@ -85,7 +92,7 @@ template <class To, class From>
 template <class T>
 class Walker {
  public:
-  Walker(const MapPlan& plan, Index begin) : plan_(plan) {
+  Walker(const MapPlan& plan, Index begin) : plan_(plan), takes_many_lines_(plan.rank > 1) {
     for (int axis = 0; axis < plan.rank; ++axis) {
       position_[axis] = begin == 0 ? 0 : begin % plan.sizes[axis];
       if (begin != 0) begin /= plan.sizes[axis];
@@ -97,10 +104,14 @@ class Walker {
         offsets_[i] += position_[axis] * stream.strides[axis];
       run_.data[i] = stages_[i];
       run_.masks[i] = stream.strides[0] == 0 ? 0 : -1;
+      run_.line_strides[i] = 0;
       if (!stream.data) {
         store(stages_[i], Packet<T>(stream.constant.as<T>()));
-      } else if (stream.strides[0] != 0 && !is_direct(stream)) {
-        longest_run_ = stage_size;
+      } else if (!is_direct(stream)) {
+        takes_many_lines_ = false;
+        if (stream.strides[0] != 0) longest_run_ = stage_size;
+      } else if (plan.rank > 1) {
+        run_.line_strides[i] = stream.strides[1];
       }
     }
   }
@@ -108,13 +119,17 @@ class Walker {
   void walk(Kernel<T> kernel, Index count) {
     while (true) {
       run_.count = std::min({count, longest_run_, plan_.sizes[0] - position_[0]});
+      run_.lines = takes_many_lines_ && run_.count == plan_.sizes[0]
+                       ? std::min(count / run_.count, plan_.sizes[1] - position_[1])
+                       : 1;
       for (int i = 0; i < plan_.stream_count; ++i) prepare(i);
       kernel(run_);
       for (int i = 0; i < plan_.output_count; ++i) {
         if (run_.data[i] == stages_[i]) stage_out(i);
       }
-      count -= run_.count;
+      count -= run_.count * run_.lines;
       if (count == 0) return;
+      if (run_.lines > 1) move(1, run_.lines - 1);
       advance();
     }
   }
@@ -176,6 +191,7 @@ class Walker {
 
   alignas(Packet<T>) T stages_[most_streams][stage_size];
   const MapPlan& plan_;
+  bool takes_many_lines_;  // in one run, which it can if nothing is staged
   Index position_[max_rank];
   Index offsets_[most_streams];
   Index longest_run_ = std::numeric_limits<Index>::max();

@@ -88,6 +88,10 @@ void reduce_middle(const Array& in, const Array& out) {
 
   const Index tasks = in.size(0) * pieces * blocks;
   parallel_for(tasks, 10 + 0.3 * in.count() / tasks, [&](Index begin, Index end) {
+    if (inner == 1 && pieces == 1) {  // short rows would notice the divisions below
+      for (Index row = begin; row < end; ++row) to[row] = reduce_run<T, Kind>(from + row * n, n);
+      return;
+    }
     for (Index task = begin; task < end; ++task) {
       const Index line = task / blocks;
       const Index column = task % blocks * columns_at_once;
