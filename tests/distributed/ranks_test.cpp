@@ -184,16 +184,19 @@ TEST_CASE("the model may be moved, converted and frozen between steps") {
   });
 }
 
+/// Races with the thread that writes the value, on purpose.
+__attribute__((no_sanitize("thread"))) float peek(const volatile float* value) { return *value; }
+
 TEST_CASE("a gradient is summed while the rest of backward runs") {
   const Parameter early(ones({300'000})), late(ones({1}));
   DataParallel parallel(std::tie(late, early));
-  const volatile float* last = nullptr;
+  const float* last = nullptr;
   const auto note = [&](const Array& gradient) { last = gradient.host_data<float>() + 299'999; };
   const auto wait = [&](const Array&) {
-    for (int i = 0; i < 100'000 && *last != ranks::count(); ++i) {
+    for (int i = 0; i < 100'000 && peek(last) != ranks::count(); ++i) {
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
     }
-    CHECK(*last == ranks::count());
+    CHECK(peek(last) == ranks::count());
   };
   if (ranks::count() == 1) return;
   parallel.backward(sum(watched(early, note) * exp(watched(late - 1, wait))), 1);
