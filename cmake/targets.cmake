@@ -18,6 +18,11 @@ function(ferry_objects target)
   ferry_warnings(${target})
 endfunction()
 
+# Makes sources small that spend their code on JSON and messages, and hardly any time.
+function(ferry_cold)
+  set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
+endfunction()
+
 # Gives an installed target one run path, for the build folder too. For a path that it must change
 # when installing, CMake leaves empty entries, which load libraries from the working directory.
 function(ferry_run_path target)

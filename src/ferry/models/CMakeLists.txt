@@ -34,7 +34,5 @@ foreach(target ferry_inference ferry_models)
     set_target_properties(${target} PROPERTIES EXCLUDE_FROM_ALL ON)
   endif()
 endforeach()
-# They spend their code on JSON and messages, and hardly any time.
-set_property(SOURCE model.cpp outline.cpp plot.cpp run_folder.cpp APPEND
-             PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
+ferry_cold(model.cpp outline.cpp plot.cpp run_folder.cpp vocabulary.cpp)
 ferry_fuzzed(merges.cpp model.cpp outline.cpp pair_files.cpp subwords.cpp text.cpp trainer.cpp)
