@@ -170,14 +170,22 @@ TEST_CASE("a stray tab or line end never shifts or swallows a table's sentences"
 }
 
 TEST_CASE("a cell with a line break is never read as two pairs") {
-  for (const std::string credit : {"", "\tcredit"}) {
-    const std::string rows = "a\tv" + credit + "\nb\tw" + credit + "\n";
-    CHECK_FAILS(table(rows + "\"c\nd\"\tx" + credit + "\n"), "f.tsv, line 3", "line break");
+  for (const std::string end : {"\n", "\tcredit\n"}) {
+    for (const std::string broken : {"\"c\nd\"\tx", "c\t\"x\ny\"", "c\t \"x \"\"\ny\"",
+                                     "\"c\nd\"\t\"x\ny\"", "c\t\"\nx\"", "c\t\"x\n\""}) {
+      INFO(broken, end);
+      const std::string row = broken + end;
+      CHECK_FAILS(table(text_of("a\tv", end, row)), "f.tsv, line 2", "line break");
+      CHECK_FAILS(table(row + row), "f.tsv, line 1", "line break");
+    }
   }
-  CHECK_FAILS(table("a\tv\tcredit\nc\t\"x\ny\"\tcredit\n"), "f.tsv, line 2", "line break");
-  CHECK_FAILS(table("a\tv\nc\t\"x\ny\"\n"), "f.tsv, line 3", "no tab");
-  // A quotation that goes on in the next sentence.
+}
+
+TEST_CASE("a quotation may go on in the next sentence, or never end") {
   CHECK(table("\"a\t\"v\nb\"\tw\"\n") == "\"a|\"v;b\"|w\";");
+  CHECK(table("a\t\"v\nb\tw\"\n") == "a|\"v;b|w\";");
+  CHECK(table("a\tv\tcredit\nb\t\"w\nc\tx\tcredit\n") == "a|v;b|\"w;c|x;");
+  CHECK(table("a\t5\"\nb\t\"w\nc\"\tx\n") == "a|5\";b|\"w;c\"|x;");
 }
 
 TEST_CASE("a tab in a quoted field is a space") {

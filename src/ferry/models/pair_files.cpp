@@ -31,10 +31,6 @@ std::optional<std::string> unquoted(std::string_view field) {
   return plain;
 }
 
-bool is_left_open(std::string_view field) {
-  return field.starts_with('"') && std::ranges::count(field, '"') % 2 == 1;
-}
-
 /// Puts back together a quoted field that has a tab inside, where a row has too many fields.
 void rejoin(std::vector<std::string>& fields, std::size_t columns) {
   for (std::size_t first = 0; first < 2 && fields.size() > columns; ++first) {
@@ -51,6 +47,36 @@ void rejoin(std::vector<std::string>& fields, std::size_t columns) {
     }
   }
 }
+
+/// Finds a quoted field with a line break, whose halves might each pass for a pair. Programs that
+/// write those leave no other marks bare, so once a table has some, its marks are its sentences'.
+class BrokenFields {
+ public:
+  /// Takes each row in turn, and gives the one before if a field of that ends in this.
+  std::optional<Row> closed_by(const Row& row) {
+    const auto& fields = row.fields;
+    const auto bare = std::ranges::count_if(fields, has_bare_marks);
+    const bool opens = is_left_open(fields.back());
+    if (auto open = std::exchange(open_, std::nullopt)) {
+      if (unquoted(open->fields.back() + fields[0]) && (bare <= 1 || opens)) return open;
+      has_own_marks_ = true;
+    } else if (bare == 1 && opens && !has_own_marks_) {
+      open_ = row;
+    } else if (bare > 0) {
+      has_own_marks_ = true;
+    }
+    return {};
+  }
+
+ private:
+  static bool has_bare_marks(const std::string& field) {
+    return has(field, "\"") && !unquoted(field);
+  }
+  static bool is_left_open(const std::string& field) { return unquoted(field + '"').has_value(); }
+
+  std::optional<Row> open_;
+  bool has_own_marks_ = false;
+};
 
 /// The next row that is not blank.
 std::optional<Row> next_row(LineReader& reader) {
@@ -140,7 +166,7 @@ class TableReader {
       top.push_back(std::move(*row));
     }
     for (const Row& row : top) columns_ = std::clamp<std::size_t>(row.fields.size(), 2, columns_);
-    for (Row& row : top) rejoin(row.fields, columns_);
+    for (Row& row : top) find_fields(row);
     usual_columns_ = usual_columns(top);
     quoting_ = quoting_of(top);
     if (top.size() == 1 && top[0].fields.size() > 2 &&
@@ -157,7 +183,7 @@ class TableReader {
     }
     for (Row& row : top) add(std::move(row));
     while (auto row = next_row(reader_)) {
-      rejoin(row->fields, columns_);
+      find_fields(*row);
       add(std::move(*row));
     }
     return std::move(pairs_);
@@ -168,13 +194,16 @@ class TableReader {
     fail(pairs_.name, ", line ", row.line, ": ", cause);
   }
 
+  void find_fields(Row& row) {
+    rejoin(row.fields, columns_);
+    if (const auto broken = broken_.closed_by(row)) {
+      refuse(*broken, "a quoted field goes on in the next line; remove the line break inside it");
+    }
+  }
+
   void add(Row row) {
     auto& fields = row.fields;
     const bool first = pairs_.size() == 0;
-    // With three columns, each half of such a row would pass for a pair.
-    if (fields.size() < usual_columns_ && is_left_open(fields.back())) {
-      refuse(row, "a quoted field does not end on this line; remove the line break inside it");
-    }
     if (fields.size() == 1) {
       refuse(row, text_of("there is no tab between a source and a target",
                           has(fields[0], ",") || has(fields[0], ";")
@@ -209,6 +238,7 @@ class TableReader {
 
   LineReader reader_;
   Pairs pairs_;
+  BrokenFields broken_;
   std::size_t columns_ = SIZE_MAX;  // the fewest
   std::size_t usual_columns_ = 2;
   Quoting quoting_ = Quoting::none;
