@@ -54,9 +54,14 @@ struct Inputs {
         mask(y > 0),
         rows(randint({rows}, 0, rows)),
         classes(randint({rows}, 0, columns)),
-        columns(randint({rows, columns}, 0, columns)) {}
+        columns(randint({rows, columns}, 0, columns)),
+        batch(reshape(x, {rows / 4, 4, columns})),
+        lengths{rows / 4, rows / 8, rows / 4, 1},
+        sequences(unpad_sequences(batch, lengths)) {}
 
-  Tensor x, y, positive, row, mask, rows, classes, columns;
+  Tensor x, y, positive, row, mask, rows, classes, columns, batch;
+  Lengths lengths;
+  std::vector<Tensor> sequences;
 };
 
 // clang-format off
@@ -96,6 +101,11 @@ const std::pair<const char*, Tensor (*)(const Inputs&)> ops[] = {
     OP("rand", rand(in.x.shape())), OP("randn", randn(in.x.shape())), OP("randint", randint(in.x.shape(), 0, 100)),
     OP("dropout", dropout(in.x, 0.3)), OP("sample", sample(in.x)),
     OP("causal_mask", causal_mask(in.x.size(1), in.x.size(1))),
+    OP("floor_divide", floor_divide(in.columns, 7)), OP("remainder", in.columns % 7), OP("or", in.mask | in.mask),
+    OP("randperm", randperm(in.x.count())), OP("accuracy", accuracy(in.x, in.classes)),
+    OP("pad_sequences", pad_sequences(in.sequences).values), OP("padding_mask", padding_mask(in.lengths, in.x.count())),
+    OP("fill_padding", fill_padding(in.batch, in.lengths, 0)), OP("last_step", last_step(in.batch, in.lengths)),
+    OP("mean_over_time", mean_over_time(in.batch, in.lengths)), OP("max_over_time", max_over_time(in.batch, in.lengths)),
 };
 #undef OP
 // clang-format on

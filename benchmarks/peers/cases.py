@@ -27,6 +27,12 @@ def op(name: str, height: int, width: int) -> Step:
     row, mask = torch.randn(width), y > 0
     rows, classes = torch.randint(height, (height,)), torch.randint(width, (height,))
     columns = torch.randint(width, (height, width))
+    batch, lengths = x.view(-1, 4, width), torch.tensor([height // 4, height // 8, height // 4, 1])
+    sequences = [batch[:length, i] for i, length in enumerate(lengths)]
+
+    def filled(value: float) -> Tensor:
+        return batch.masked_fill((torch.arange(len(batch))[:, None] >= lengths)[..., None], value)
+
     ops: dict[str, Step] = {
         "add": lambda: x + y,
         "add-row": lambda: x + row,
@@ -103,6 +109,17 @@ def op(name: str, height: int, width: int) -> Step:
         "dropout": lambda: F.dropout(x, 0.3),
         "sample": lambda: torch.multinomial(x.softmax(1), 1),
         "causal_mask": lambda: torch.ones(width, width, dtype=torch.bool).triu_(1),
+        "floor_divide": lambda: columns // 7,
+        "remainder": lambda: columns % 7,
+        "or": lambda: mask | mask,
+        "randperm": lambda: torch.randperm(height * width),
+        "accuracy": lambda: (x.argmax(1) == classes).float().mean(),
+        "pad_sequences": lambda: nn.utils.rnn.pad_sequence(sequences),
+        "padding_mask": lambda: torch.arange(height * width) >= lengths[:, None],
+        "fill_padding": lambda: filled(0),
+        "last_step": lambda: batch[lengths - 1, torch.arange(4)],
+        "mean_over_time": lambda: filled(0).sum(0) / lengths[:, None],
+        "max_over_time": lambda: filled(-torch.inf).amax(0),
     }
     return ops[name]
 

@@ -240,8 +240,11 @@ TEST_CASE("every formula gives what its definition gives on the host") {
                          return Values(out.begin(), out.end());
                        }};
   });
+  const auto on_floats =
+      formula::All::table([]<class F>() { return formula::DefinedOn<F, float>; });
   for_shapes(floating_dtypes, 8, 0, {}, [&](const Shape& shape, const TensorOptions& options) {
     for (int position = 0; position < std::ssize(formulas); ++position) {
+      if (!on_floats[position]) continue;
       INFO("formula ", position);
       const auto [input_count, evaluate] = formulas[position];
       std::vector<Sample> samples;

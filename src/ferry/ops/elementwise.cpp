@@ -127,22 +127,14 @@ void check_bool(std::string_view op, std::string_view name, const Tensor& x) {
   if (x.dtype() != DType::boolean) fail(op, ": ", name, " must be bool, not ", x.dtype());
 }
 
-struct Division {
-  Tensor quotient, remainder;
-};
-
-Division divide_integers(std::string_view op, const Term& a, const Term& b) {
+Tensor divide_integers(std::string_view op, const Term& a, const Term& b) {
   if (const DType dtype = common_dtype(a, b); !is_integer(dtype)) {
     fail(op, ": needs integers, not ", dtype);
   }
   if (b.tensor ? any(b == 0).item<bool>() : b.constant.as<Index>() == 0) {
     fail(op, ": division by zero");
   }
-  const Tensor truncated(evaluate<formula::Quotient>(op, a, b));
-  const Tensor rest = a - truncated * b;
-  // The rest is nearer to zero than b, so it is below b exactly where b is positive.
-  const Tensor rounded_up = cast(where(rest < b, rest < 0, rest > 0), rest.dtype());
-  return {truncated - rounded_up, rest + rounded_up * b};
+  return Tensor(evaluate<formula::Quotient>(op, a, b));
 }
 
 }  // namespace
@@ -189,11 +181,9 @@ Tensor operator*(const Term& a, const Term& b) {
 Tensor operator/(const Term& a, const Term& b) { return binary<formula::Divide>("divide", a, b); }
 Tensor operator-(const Tensor& x) { return x * -1; }
 
-Tensor floor_divide(const Term& a, const Term& b) {
-  return divide_integers("floor_divide", a, b).quotient;
-}
+Tensor floor_divide(const Term& a, const Term& b) { return divide_integers("floor_divide", a, b); }
 Tensor operator%(const Term& a, const Term& b) {
-  return divide_integers("remainder", a, b).remainder;
+  return a - divide_integers("remainder", a, b) * b;
 }
 
 Tensor& operator+=(Tensor& a, const Term& b) { return update(a, a + b); }

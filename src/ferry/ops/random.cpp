@@ -56,7 +56,16 @@ Tensor randperm(Index count, Device device, Generator& generator) {
   auto* ids = order.host_data<Index>();
   // Fisher and Yates's shuffle. std::shuffle's result differs between standard libraries.
   Generator draws{generator()};
-  for (Index i = count - 1; i > 0; --i) std::swap(ids[i], ids[draws() % (i + 1)]);
+  // Drawing some places first lets their cache misses overlap.
+  std::array<Index, 64> places;
+  for (Index left = count; left > 1; left -= std::ssize(places)) {
+    const Index some = std::min(left, std::ssize(places));
+    for (Index i = 0; i < some; ++i) {
+      places[i] = draws() % (left - i);
+      __builtin_prefetch(ids + places[i], 1);
+    }
+    for (Index i = 0; i < some; ++i) std::swap(ids[left - i - 1], ids[places[i]]);
+  }
   return Tensor(kernel::transfer(order, device));
 }
 

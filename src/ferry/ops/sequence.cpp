@@ -28,20 +28,32 @@ Tensor per_sequence(const Lengths& lengths, const Tensor& x) {
   return with_rank(tensor(std::vector(lengths.begin(), lengths.end()), x.device()), x.rank() - 1);
 }
 
-/// A padded batch in which step t of a sequence is `rows[source(sequence, t)]`.
-Tensor laid_out(const Tensor& rows, Index steps, const Lengths& lengths, Scalar fill,
+/// A padded batch in which step t of a sequence is `cat(parts)[source(sequence, t)]`.
+Tensor laid_out(std::vector<Tensor> parts, Index steps, const Lengths& lengths, Scalar fill,
                 const std::function<Index(Index, Index)>& source) {
+  parts.push_back(full(parts[0].shape().with(0, 1), fill, like(parts[0])));
+  const Tensor rows = cat(parts);
   const Index batch = lengths.size();
-  // One row past the end is the filling.
-  std::vector<Index> sources(checked_count({steps, batch}), rows.size(0));
+  std::vector<Index> sources(checked_count({steps, batch}), rows.size(0) - 1);
   for (Index row = 0; row < batch; ++row) {
     for (Index t = 0; t < lengths[row]; ++t) {
       sources[(lengths.first_step(row, steps) + t) * batch + row] = source(row, t);
     }
   }
-  const Tensor filled = cat({rows, full(rows.shape().with(0, 1), fill, like(rows))});
-  return reshape(index_select(filled, 0, tensor(sources, rows.device())),
+  return reshape(index_select(rows, 0, tensor(sources, rows.device())),
                  rows.shape().with(0, batch).with_new(0, steps));
+}
+
+/// The same for sequences that lie one after another.
+Tensor laid_out(std::vector<Tensor> parts, Index steps, const Lengths& lengths, Scalar fill) {
+  std::vector<Index> starts(lengths.size());
+  std::exclusive_scan(lengths.begin(), lengths.end(), starts.begin(), Index{0});
+  return laid_out(std::move(parts), steps, lengths, fill,
+                  [&](Index row, Index t) { return starts[row] + t; });
+}
+
+Index longest(const Lengths& lengths) {
+  return lengths.size() == 0 ? 0 : std::ranges::max(lengths);
 }
 
 }  // namespace
@@ -49,31 +61,27 @@ Tensor laid_out(const Tensor& rows, Index steps, const Lengths& lengths, Scalar 
 PaddedBatch pad_sequences(const Tensor& steps, const Lengths& lengths, Scalar fill) {
   if (steps.rank() == 0) fail("pad_sequences: the steps must have at least one axis");
   lengths.check("pad_sequences", steps.size(0), lengths.size());
-  std::vector<Index> starts{0};
-  for (const Index length : lengths) starts.push_back(starts.back() + length);
-  if (starts.back() != steps.size(0)) {
-    fail("pad_sequences: the lengths add up to ", starts.back(), ", but the steps are ",
-         steps.shape());
+  const Index total = std::accumulate(lengths.begin(), lengths.end(), Index{0});
+  if (total != steps.size(0)) {
+    fail("pad_sequences: the lengths add up to ", total, ", but the steps are ", steps.shape());
   }
-  const Index longest = lengths.size() == 0 ? 0 : std::ranges::max(lengths);
-  return {
-      laid_out(steps, longest, lengths, fill, [&](Index row, Index t) { return starts[row] + t; }),
-      lengths};
+  return {laid_out({steps}, longest(lengths), lengths, fill), lengths};
 }
 
 PaddedBatch pad_sequences(const std::vector<Tensor>& sequences, Scalar fill, Padding side) {
   if (sequences.empty()) fail("pad_sequences: there are no sequences");
   const Tensor& first = sequences.front();
-  std::vector<Index> lengths;
+  std::vector<Index> sizes;
   for (const Tensor& sequence : sequences) {
     if (sequence.rank() == 0 || sequence.shape().without(0) != first.shape().without(0)) {
       fail("pad_sequences: sequences are [time, ...] and differ only in length, unlike ",
            first.shape(), " and ", sequence.shape());
     }
     check_alike("pad_sequences", "the first sequence", first, "another", sequence);
-    lengths.push_back(sequence.size(0));
+    sizes.push_back(sequence.size(0));
   }
-  return pad_sequences(cat(sequences), Lengths(std::move(lengths), side), fill);
+  const Lengths lengths(std::move(sizes), side);
+  return {laid_out(sequences, longest(lengths), lengths, fill), lengths};
 }
 
 std::vector<Tensor> unpad_sequences(const Tensor& x, const Lengths& lengths) {
@@ -107,7 +115,7 @@ Tensor causal_mask(Index queries, Index keys, Device device) {
 Tensor repad(const Tensor& x, const Lengths& lengths, Padding side, Scalar fill) {
   check_batch("repad", x, lengths);
   const Index steps = x.size(0);
-  return laid_out(flatten(x, 0, 1), steps, Lengths({lengths.begin(), lengths.end()}, side), fill,
+  return laid_out({flatten(x, 0, 1)}, steps, Lengths({lengths.begin(), lengths.end()}, side), fill,
                   [&](Index row, Index t) {
                     return (lengths.first_step(row, steps) + t) * lengths.size() + row;
                   });
@@ -135,10 +143,14 @@ Tensor max_over_time(const Tensor& x, const Lengths& lengths) {
 Tensor last_step(const Tensor& x, const Lengths& lengths) {
   check_batch("last_step", x, lengths);
   std::vector<Index> taken;
-  for (const Index length : lengths) taken.push_back(std::min<Index>(length, 1));
-  return laid_out(flatten(x, 0, 1), 1, taken, 0, [&](Index row, Index) {
-    return (lengths.first_step(row, x.size(0)) + lengths[row] - 1) * lengths.size() + row;
-  })[0];
+  std::vector<Index> last_rows;
+  for (Index row = 0; row < lengths.size(); ++row) {
+    taken.push_back(std::min<Index>(lengths[row], 1));
+    const Index last = lengths.first_step(row, x.size(0)) + lengths[row] - 1;
+    if (lengths[row] > 0) last_rows.push_back(last * lengths.size() + row);
+  }
+  return laid_out({index_select(flatten(x, 0, 1), 0, tensor(last_rows, x.device()))}, 1, taken,
+                  0)[0];
 }
 
 Packing::Packing(Index steps, Index batch) : steps_(steps), batch_(batch), starts_(steps + 1) {

@@ -106,12 +106,17 @@ struct Divide : Real {
     FERRY_FORMULA of(V dy, V a, V b) { return -dy * (a / b) / b; }
   };
 };
-/// Of integers, rounded towards zero. Neither 0, which fills up a packet, nor -1 reaches the
+/// Rounded down. Neither 0, which fills up a packet, nor -1 reaches the
 /// division, since processors trap on those.
-struct Quotient : Numeric {
+struct Quotient : Integral {
   FERRY_FORMULA of(V a, V b) {
     const V sign = select(b == V(-1), b, V(1));
-    return a / select(b == V(0), V(1), b * sign) * sign;
+    const V divisor = select(b == V(0), V(1), b * sign);
+    const V truncated = a / divisor;
+    const V rest = a - truncated * divisor;
+    // Truncating rounded up if the rest and the divisor have opposite signs.
+    const V against = select(divisor < V(0), V(0) - rest, rest);
+    return (truncated - select(against < V(0), V(1), V(0))) * sign;
   }
 };
 struct Pow : Real {

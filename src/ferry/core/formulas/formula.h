@@ -53,6 +53,7 @@ FERRY_PORTABLE V indicator(Condition condition) {
 /// Formulas derive from one of these.
 struct Real {};                 ///< floating point only
 struct Numeric {};              ///< integers too
+struct Integral : Numeric {};   ///< integers only
 struct Predicate : Numeric {};  ///< gives 0 or 1, stored as bool
 
 template <class F>
@@ -104,7 +105,8 @@ struct List {
 };
 
 template <class F, class T>
-concept DefinedOn = std::is_floating_point_v<T> || std::is_base_of_v<Numeric, F>;
+concept DefinedOn =
+    (std::is_floating_point_v<T> ? !std::is_base_of_v<Integral, F> : std::is_base_of_v<Numeric, F>);
 
 template <class Result, class... Inputs>
 consteval int parameter_count(Result (* /*function*/)(Inputs...)) {
