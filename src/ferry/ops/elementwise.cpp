@@ -127,6 +127,7 @@ void check_bool(std::string_view op, std::string_view name, const Tensor& x) {
   if (x.dtype() != DType::boolean) fail(op, ": ", name, " must be bool, not ", x.dtype());
 }
 
+template <class F>
 Tensor divide_integers(std::string_view op, const Term& a, const Term& b) {
   if (const DType dtype = common_dtype(a, b); !is_integer(dtype)) {
     fail(op, ": needs integers, not ", dtype);
@@ -134,7 +135,7 @@ Tensor divide_integers(std::string_view op, const Term& a, const Term& b) {
   if (b.tensor ? any(b == 0).item<bool>() : b.constant.as<Index>() == 0) {
     fail(op, ": division by zero");
   }
-  return Tensor(evaluate<formula::Quotient>(op, a, b));
+  return Tensor(evaluate<F>(op, a, b));
 }
 
 }  // namespace
@@ -181,9 +182,11 @@ Tensor operator*(const Term& a, const Term& b) {
 Tensor operator/(const Term& a, const Term& b) { return binary<formula::Divide>("divide", a, b); }
 Tensor operator-(const Tensor& x) { return x * -1; }
 
-Tensor floor_divide(const Term& a, const Term& b) { return divide_integers("floor_divide", a, b); }
+Tensor floor_divide(const Term& a, const Term& b) {
+  return divide_integers<formula::Quotient>("floor_divide", a, b);
+}
 Tensor operator%(const Term& a, const Term& b) {
-  return a - divide_integers("remainder", a, b) * b;
+  return divide_integers<formula::Remainder>("remainder", a, b);
 }
 
 Tensor& operator+=(Tensor& a, const Term& b) { return update(a, a + b); }

@@ -106,17 +106,27 @@ struct Divide : Real {
     FERRY_FORMULA of(V dy, V a, V b) { return -dy * (a / b) / b; }
   };
 };
-/// Rounded down. Neither 0, which fills up a packet, nor -1 reaches the
-/// division, since processors trap on those.
-struct Quotient : Integral {
+/// Division that rounds down. Neither 0, which fills up a packet, nor -1 reaches the processor's,
+/// which traps on those.
+struct Division : Integral {
+  FERRY_FORMULA divisor(V b) { return select(b == V(0), V(1), select(b == V(-1), V(1), b)); }
+  /// 1 where truncating rounded up, which leaves a rest whose sign is not the divisor's.
+  FERRY_FORMULA excess(V rest, V by) {
+    return select(select(by < V(0), V(0) - rest, rest) < V(0), V(1), V(0));
+  }
+};
+struct Quotient : Division {
   FERRY_FORMULA of(V a, V b) {
-    const V sign = select(b == V(-1), b, V(1));
-    const V divisor = select(b == V(0), V(1), b * sign);
-    const V truncated = a / divisor;
-    const V rest = a - truncated * divisor;
-    // Truncating rounded up if the rest and the divisor have opposite signs.
-    const V against = select(divisor < V(0), V(0) - rest, rest);
-    return (truncated - select(against < V(0), V(1), V(0))) * sign;
+    const V by = divisor(b);
+    const V truncated = a / by;
+    return (truncated - excess(a - truncated * by, by)) * select(b == V(-1), b, V(1));
+  }
+};
+struct Remainder : Division {
+  FERRY_FORMULA of(V a, V b) {
+    const V by = divisor(b);
+    const V rest = a - a / by * by;
+    return rest + excess(rest, by) * by;
   }
 };
 struct Pow : Real {
@@ -269,13 +279,12 @@ struct LogSoftmaxGradient : Real {
   FERRY_FORMULA of(V dy, V y, V sum_of_dy) { return dy - exp(y) * sum_of_dy; }
 };
 
-using Elementwise =
-    List<Copy, Sign, Floor, Add, Subtract, Multiply, Quotient, Equal, NotEqual, Less, LessEqual,
-         Greater, GreaterEqual>::AndUnary<Abs, Exp, Log, Log1p, Sqrt, Rsqrt, Square, Sin, Cos, Tanh,
-                                          Sigmoid, Relu, Softplus, Silu, Gelu>::
-        AndBinary<Divide, Pow, Maximum, Minimum, SquaredError, LogisticLoss,
-                  BinaryLoss>::And<Where, Clamp, Clamp::Gradient, Dropout, Normal, GumbelNoise,
-                                   LeakyRelu, LeakyRelu::Gradient, Normalize, Normalize::Gradient,
-                                   ScaledSoftmax, SoftmaxGradient, LogSoftmaxGradient>;
+using Elementwise = List<Copy, Sign, Floor, Add, Subtract, Multiply, Quotient, Remainder, Equal,
+                         NotEqual, Less, LessEqual, Greater,
+                         GreaterEqual>::AndUnary<Abs, Exp, Log, Log1p, Sqrt, Rsqrt, Square, Sin,
+                                                 Cos, Tanh, Sigmoid, Relu, Softplus, Silu, Gelu>::
+    AndBinary<Divide, Pow, Maximum, Minimum, SquaredError, LogisticLoss, BinaryLoss>::And<
+        Where, Clamp, Clamp::Gradient, Dropout, Normal, GumbelNoise, LeakyRelu, LeakyRelu::Gradient,
+        Normalize, Normalize::Gradient, ScaledSoftmax, SoftmaxGradient, LogSoftmaxGradient>;
 
 }  // namespace ferry::formula
