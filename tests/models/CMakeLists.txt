@@ -2,7 +2,7 @@ find_package(Threads REQUIRED)
 
 ferry_test(models ALSO_CUDA
                   SOURCES decoding_test.cpp limits_test.cpp model_test.cpp recipes_test.cpp
-                          text_test.cpp training_test.cpp
+                          subwords_test.cpp text_test.cpp training_test.cpp
                   LIBRARIES ferry::models Threads::Threads)
 ferry_link_by_name(test-models sentencepiece sentencepiece_processor.h)
 target_compile_definitions(
