@@ -133,6 +133,37 @@ TEST_CASE("a pair that is too long is refused before the first step, and by eval
   CHECK_FAILS(prepare(pieces, with(times(9000, "xy "), "c"), few_pairs()), "line 5", "20000");
 }
 
+TEST_CASE("a pair that no subwords can shorten enough is refused before any are learned") {
+  const auto with = [](Index source_characters, Index target_characters) {
+    Pairs pairs = few_pairs();
+    pairs.add(times(source_characters, "é"), times(target_characters, "c"));
+    return pairs;
+  };
+  Recipe recipe = tiny();
+  recipe.subwords = 100;
+  CHECK_FAILS(prepare(recipe, with(320'000, 1), few_pairs()), "line 5", "at the least, is 20001");
+  CHECK_FAILS(prepare(recipe, few_pairs(), with(1, 320'000)), "line 5", "at the least, is 20001");
+  CHECK_FAILS(prepare(recipe, with(32'000, 31'999), few_pairs()), "2001 and 2000 subwords");
+  CHECK_NOTHROW(check_subword_lengths(with(319'999, 1)));
+  CHECK_NOTHROW(prepare(tiny(), with(320'000, 1), few_pairs()));
+}
+
+TEST_CASE("subwords are learned from the start of a long sentence, and spell all of it") {
+  for (const std::string_view word : {"ab", "ab "}) {
+    const auto ending_in = [word](std::string_view end) {
+      Pairs pairs = few_pairs();
+      pairs.add(times(8192, word) + times(100, end), "c");
+      return pairs;
+    };
+    CHECK(Subwords::learn(ending_in("xy"), 30).serialized() ==
+          Subwords::learn(ending_in("é "), 30).serialized());
+    Recipe recipe = tiny();
+    recipe.subwords = 30;
+    const Job job = prepare(recipe, ending_in("é "), few_pairs());
+    CHECK(std::get<Seq2Seq>(job.task->model).source_vocabulary.find("é"));
+  }
+}
+
 TEST_CASE("a pair that is too long is refused before the rest of its file is read") {
   const Saved saved;
   const std::string rows = times(1000, "a\tb\n") + times(20'001, "a ") + "\tb\n\xFF";

@@ -43,6 +43,27 @@ std::vector<Ids> renumbered(const Sentences& sentences, std::span<const Index> r
   return result;
 }
 
+void check_pair(const Pairs& pairs, Index row, Index source, Index target, std::string_view unit) {
+  const Index line = row < std::ssize(pairs.lines) ? pairs.lines[row] : row + 1;
+  limits::check(std::max(source, target), limits::sentence_tokens, pairs.name, ", line ", line,
+                ": the number of ", unit);
+  limits::check(source * target, limits::attention_weights, pairs.name, ", line ", line,
+                ": the product of its ", source, " and ", target, ' ', unit);
+}
+
+/// For each sentence.
+std::vector<Index> fewest_subwords(const Sentences& sentences, const Subwords& subwords) {
+  std::vector<Index> of_word(sentences.words().size());  // 0 until a sentence has it
+  std::vector<Index> sums(sentences.size());
+  for (Index row = 0; row < sentences.size(); ++row) {
+    for (const Id word : sentences[row]) {
+      if (of_word[word] == 0) of_word[word] = subwords.fewest_pieces(sentences.words()[word]);
+      sums[row] += of_word[word];
+    }
+  }
+  return sums;
+}
+
 }  // namespace
 
 std::vector<Index> positions(Index count) {
@@ -77,13 +98,15 @@ PairBatch PairBatch::of(std::span<const Ids> sources, std::span<const Ids> targe
 
 void check_lengths(const Pairs& pairs, Index first) {
   for (Index row = first; row < pairs.size(); ++row) {
-    const Index source = std::ssize(pairs.source[row]);
-    const Index target = std::ssize(pairs.target[row]);
-    const Index line = row < std::ssize(pairs.lines) ? pairs.lines[row] : row + 1;
-    limits::check(std::max(source, target), limits::sentence_tokens, pairs.name, ", line ", line,
-                  ": the number of tokens");
-    limits::check(source * target, limits::attention_weights, pairs.name, ", line ", line,
-                  ": the product of its ", source, " and ", target, " tokens");
+    check_pair(pairs, row, std::ssize(pairs.source[row]), std::ssize(pairs.target[row]), "tokens");
+  }
+}
+
+void check_subword_lengths(const Pairs& pairs, const Subwords& subwords) {
+  const std::vector<Index> sources = fewest_subwords(pairs.source, subwords);
+  const std::vector<Index> targets = fewest_subwords(pairs.target, subwords);
+  for (Index row = 0; row < pairs.size(); ++row) {
+    check_pair(pairs, row, sources[row], targets[row], "subwords, at the least,");
   }
 }
 

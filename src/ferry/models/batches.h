@@ -1,7 +1,7 @@
 // Sentences as tensors, and which sentences go together.
 #pragma once
 
-#include <ferry/models/corpus.h>
+#include <ferry/models/subwords.h>
 
 namespace ferry::models {
 
@@ -28,6 +28,9 @@ struct PairBatch {
 
 /// Throws, naming its line, if a pair from `first` on is too long to train on or to score.
 void check_lengths(const Pairs& pairs, Index first = 0);
+/// The same, before they are split, if a pair is sure to be too long in these subwords, or with
+/// none given in any that could be learned.
+void check_subword_lengths(const Pairs& pairs, const Subwords& subwords = {});
 
 /// Makes batches of a corpus for a model's vocabularies. The corpus must outlive it.
 class PairEncoder {

@@ -11,11 +11,36 @@ namespace ferry::models {
 namespace {
 
 /// The trainer skips long words, and a language without spaces has no others.
-std::string take_chunk(std::string_view& word) {
-  constexpr std::size_t most_bytes = 1024;
-  std::string chunk;
-  while (!word.empty() && chunk.size() < most_bytes) chunk += take_character(word);
-  return chunk;
+constexpr Index chunk_bytes = 1024;
+/// Of each sentence. The trainer takes seconds for a megabyte of words that never repeat, and a
+/// sentence that is too long can only be refused after that.
+constexpr Index counted_bytes = 16 << 10;
+
+/// Up to the end of the character that the last of them is in.
+std::string_view take_bytes(std::string_view& text, Index count) {
+  const std::string_view all = text;
+  while (!text.empty() && std::ssize(all) - std::ssize(text) < count) take_character(text);
+  return all.substr(0, all.size() - text.size());
+}
+
+/// Calls `add(word, uses)` for the words in the counted part of the sentences.
+void count_words(const Sentences& sentences, const auto& add) {
+  std::vector<Index> uses(sentences.words().size());
+  for (Index row = 0; row < sentences.size(); ++row) {
+    Index room = counted_bytes;
+    for (const Id id : sentences[row]) {
+      std::string_view word = sentences.words()[id];
+      if (std::ssize(word) > room) {
+        add(take_bytes(word, room), 1);
+        break;
+      }
+      room -= std::ssize(word);
+      ++uses[id];
+    }
+  }
+  for (Id id = 0; id < std::ssize(uses); ++id) {
+    if (uses[id] > 0) add(sentences.words()[id], uses[id]);
+  }
 }
 
 using WordCounts = std::map<std::string, Index>;
@@ -43,14 +68,12 @@ Subwords Subwords::learn(const Pairs& pairs, Index count) {
   if (count < 1) fail("subwords: there must be at least 1, not ", count);
   limits::check(count, limits::subwords, "subwords: their number");
   WordCounts counts;
-  for (const Sentences* side : {&pairs.source, &pairs.target}) {
-    const std::vector<Index> uses = side->counts();
-    for (Id id = 0; id < std::ssize(uses); ++id) {
-      if (uses[id] == 0) continue;
-      const std::string word = escaped(side->words()[id]);
-      for (std::string_view rest = word; !rest.empty();) counts[take_chunk(rest)] += uses[id];
-    }
-  }
+  const auto add = [&counts](std::string_view word, Index uses) {
+    const std::string spelled = escaped(word);
+    for (std::string_view rest = spelled; !rest.empty();)
+      counts[std::string(take_bytes(rest, chunk_bytes))] += uses;
+  };
+  for (const Sentences* side : {&pairs.source, &pairs.target}) count_words(*side, add);
   std::set<std::string_view> characters;
   for (std::string_view word : counts | std::views::keys) {
     while (!word.empty()) characters.insert(take_character(word));

@@ -189,25 +189,32 @@ void divide(const Recipe& recipe, Pairs& training, std::optional<Pairs>& validat
 }
 
 Subwords subwords_for(const Recipe& recipe, const PairPreset& preset, const Pairs& training,
-                      const std::optional<Seq2Seq>& earlier, std::vector<std::string>& notes) {
+                      const Pairs& validation, const std::optional<Seq2Seq>& earlier,
+                      std::vector<std::string>& notes) {
   const Index count = recipe.subwords.value_or(preset.subwords);
   if (earlier && recipe.subwords && (count == 0) != !earlier->subwords) {
     refuse_change("subwords", recipe);
   }
-  Subwords given = earlier ? earlier->subwords : count > 0 ? recipe.learned_subwords : Subwords();
-  if (!given) return earlier || count == 0 ? Subwords() : Subwords::learn(training, count);
-  if (recipe.subwords && count != given.size()) {
+  if (earlier ? !earlier->subwords : count == 0) return {};
+  const auto check_with = [&](const Subwords& subwords) {
+    for (const Pairs* pairs : {&training, &validation}) check_subword_lengths(*pairs, subwords);
+  };
+  check_with({});
+  const Subwords& given = earlier ? earlier->subwords : recipe.learned_subwords;
+  if (given && recipe.subwords && count != given.size()) {
     notes.push_back(text_of("the model keeps its ", given.size(), " subwords"));
   }
-  return given;
+  Subwords subwords = given ? given : Subwords::learn(training, count);
+  check_with(subwords);
+  return subwords;
 }
 
 Seq2Seq model_for(const Recipe& recipe, const PairPreset& preset, const Pairs& training,
-                  std::vector<std::string>& notes) {
+                  const Pairs& validation, std::vector<std::string>& notes) {
   const auto earlier =
       recipe.init.empty() ? std::nullopt : std::optional(load_seq2seq(recipe.init));
   const Seq2SeqConfig config = with_choices(earlier ? earlier->config : preset.model, recipe);
-  const Subwords subwords = subwords_for(recipe, preset, training, earlier, notes);
+  const Subwords subwords = subwords_for(recipe, preset, training, validation, earlier, notes);
   const Index min_count = std::max<Index>(1, recipe.min_count.value_or(preset.min_count));
   const auto words = [&](Vocabulary known, const Sentences& side, std::string_view name) {
     const std::string kind = text_of(name, subwords ? " subwords" : " words");
@@ -301,7 +308,7 @@ Job prepare(const Recipe& recipe, Pairs training, std::optional<Pairs> validatio
   Job job{nullptr, with_choices(preset.training, recipe), {}};
   divide(recipe, training, validation, job.notes);
   check_lengths(training);  // in words, before any time goes to subwords
-  Seq2Seq model = model_for(recipe, preset, training, job.notes);
+  Seq2Seq model = model_for(recipe, preset, training, *validation, job.notes);
   job.notes.push_back(text_of("seq2seq on ", recipe.device, ": ", model.parameter_count(),
                               " parameters, ", model.source_vocabulary.size(), " source and ",
                               model.target_vocabulary.size(), " target symbols; ", training.size(),

@@ -9,6 +9,7 @@ namespace {
 constexpr std::string_view word_start = "\u2581";
 /// Stands for a U+2581 that is in the text itself. No word has a no-break space of its own.
 constexpr std::string_view escape = "\u00A0";
+constexpr int longest_piece = 16;  // characters; SentencePiece's limit
 
 std::string replaced(std::string_view text, std::string_view from, std::string_view to) {
   std::string result;
@@ -21,7 +22,6 @@ std::string replaced(std::string_view text, std::string_view from, std::string_v
 
 /// The longest start of `text` that is in the vocabulary, or else its first character.
 std::string_view longest_known(std::string_view text, const Vocabulary& vocabulary) {
-  constexpr int longest_piece = 16;  // characters; SentencePiece's limit
   std::string_view rest = text;
   std::string_view longest = take_character(rest);
   for (int length = 1; length < longest_piece && !rest.empty(); ++length) {
@@ -35,6 +35,13 @@ std::string_view longest_known(std::string_view text, const Vocabulary& vocabula
 }  // namespace
 
 Subwords::Subwords(std::string_view bytes) : model_(std::make_shared<Merges>(bytes)) {}
+
+Index Subwords::fewest_pieces(std::string_view word) const {
+  if (model_) return std::ssize(merged(word));
+  Index characters = 0;
+  for (; !word.empty(); ++characters) take_character(word);
+  return characters / longest_piece + 1;  // with the mark for its start
+}
 
 Index Subwords::size() const { return model_ ? model_->size() : 0; }
 
