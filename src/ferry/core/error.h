@@ -3,6 +3,7 @@
 #include <ostream>
 #include <stdexcept>
 #include <string>
+#include <type_traits>
 
 namespace ferry {
 
@@ -28,18 +29,38 @@ class DeviceAbsent : public Error {
 /// repeat.
 std::string printed_by(void (*print)(std::ostream&, const void*), const void* argument);
 
-/// Its arguments, printed one after another.
+namespace detail {
+
+/// Small parts of a message go by value, so that the code that checks can keep them in registers,
+/// and literals of all lengths are one type.
+template <class T, class Value = std::decay_t<const T&>>
+using Part =
+    std::conditional_t<std::is_trivially_copyable_v<Value> && sizeof(Value) <= 16, Value, const T&>;
+
 template <class... Parts>
-std::string text_of(const Parts&... parts) {
+[[gnu::noinline]] std::string joined(Parts... parts) {
   const auto print = [&](std::ostream& out) { (out << ... << parts); };
   return printed_by(
       [](std::ostream& out, const void* erased) { (*static_cast<decltype(&print)>(erased))(out); },
       &print);
 }
 
+template <class E, class... Parts>
+[[noreturn, gnu::cold, gnu::noinline]] void throw_joined(Parts... parts) {
+  throw E(joined<Parts...>(parts...));
+}
+
+}  // namespace detail
+
+/// Its arguments, printed one after another.
+template <class... Parts>
+[[gnu::always_inline]] inline std::string text_of(const Parts&... parts) {
+  return detail::joined<detail::Part<Parts>...>(parts...);
+}
+
 template <class E = Error, class... Parts>
-[[noreturn, gnu::cold, gnu::noinline]] void fail(const Parts&... parts) {
-  throw E(text_of(parts...));
+[[noreturn, gnu::always_inline]] inline void fail(const Parts&... parts) {
+  detail::throw_joined<E, detail::Part<Parts>...>(parts...);
 }
 
 }  // namespace ferry
