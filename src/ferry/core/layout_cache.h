@@ -18,15 +18,18 @@ class LayoutCache {
   /// The back end's own description of a view and its layout.
   using Key = std::array<Index, 5>;
 
+  /// `make` gives a shared_ptr, to the same type for the same key.
   template <class Make>
-  std::shared_ptr<Storage> find_or_make(const Key& key, Make make) {
+  auto find_or_make(const Key& key, Make make) {
+    using Layout = decltype(make())::element_type;
     const std::scoped_lock lock(mutex_);
     for (const auto& entry : entries_) {
-      if (entry.key == key) return entry.layout;
+      if (entry.key == key) return std::static_pointer_cast<Layout>(entry.layout);
     }
     if (entries_.size() == capacity) entries_.erase(entries_.begin());
-    entries_.push_back({key, make()});
-    return entries_.back().layout;
+    auto made = make();
+    entries_.push_back({key, made});
+    return made;
   }
 
   /// The stamps and sizes of all else that went into a product with this weight.
@@ -69,7 +72,7 @@ class LayoutCache {
 
   struct Entry {
     Key key;
-    std::shared_ptr<Storage> layout;
+    std::shared_ptr<void> layout;
   };
 
   std::mutex mutex_;

@@ -5,6 +5,7 @@
 #include <ferry/backends/cpu/parallel.h>
 #include <ferry/core/device.h>
 #include <ferry/core/limits.h>
+#include <pthread.h>
 #include <sched.h>
 
 #include <atomic>
@@ -67,7 +68,17 @@ class alignas(64) Worker {
     begin_ = begin;
     end_ = end;
     state_ = State::offered;
-    state_.notify_one();
+    wake();
+  }
+
+  /// The slot that it went into, or null if all are full.
+  std::atomic<Errand*>* offer(Errand& errand) {
+    for (auto& slot : errands_) {
+      if (Errand* none = nullptr; !slot.compare_exchange_strong(none, &errand)) continue;
+      wake();
+      return &slot;
+    }
+    return nullptr;
   }
 
   void run_unless_taken() {
@@ -105,18 +116,34 @@ class alignas(64) Worker {
   }
 
  private:
-  enum class State { idle, offered, taken };  // as wide as a futex
+  enum class State : std::uint8_t { idle, offered, taken };
+
+  bool has_work() const {
+    return state_ == State::offered ||
+           std::ranges::any_of(errands_, [](const Errand* errand) { return errand != nullptr; });
+  }
+
+  void wake() {
+    if (asleep_ == 0) return;
+    asleep_ = 0;
+    asleep_.notify_one();
+  }
 
   [[noreturn]] void serve() {
     const FlushDenormals flush;
     while (true) {
       const auto bedtime = std::chrono::steady_clock::now() + stay_awake;
-      while (!spin_until([this] { return state_ == State::offered; })) {
+      while (!spin_until([this] { return has_work(); })) {
         if (std::chrono::steady_clock::now() < bedtime) continue;
-        if (const State seen = state_; seen != State::offered) state_.wait(seen);
+        asleep_ = 1;
+        if (!has_work()) asleep_.wait(1);
+        asleep_ = 0;
         break;
       }
       run_unless_taken();
+      for (auto& slot : errands_) {
+        if (Errand* errand = slot ? slot.exchange(nullptr) : nullptr) errand->run();
+      }
     }
   }
 
@@ -124,6 +151,8 @@ class alignas(64) Worker {
   Job job_{};
   Index begin_ = 0, end_ = 0;
   std::exception_ptr failure_;
+  alignas(64) std::atomic<Errand*> errands_[4]{};
+  alignas(64) std::atomic<int> asleep_ = 0;  // as wide as a futex
 };
 
 class Pool {
@@ -168,6 +197,17 @@ class Pool {
     return near_;
   }
 
+  std::atomic<Errand*>* offer(Errand& errand, Index number) {
+    const std::unique_lock lock(*this, std::try_to_lock);
+    const int count = threads() - 1;
+    if (!lock || count == 0) return nullptr;
+    hire(count);
+    // Workers with errands would be late for the parts of small jobs.
+    near_ = false;
+    cycles_to_next_look_ = shortest_pause;
+    return workers_[number % count]->offer(errand);
+  }
+
   bool try_lock() { return !busy_.load(std::memory_order_relaxed) && !busy_.exchange(true); }
   void unlock() { busy_.store(false, std::memory_order_release); }
 
@@ -186,6 +226,9 @@ class Pool {
   std::vector<std::unique_ptr<Worker>> workers_;
 };
 
+/// In the child of a fork, where an errand that was under way never ends.
+bool workers_are_gone = false;
+
 Pool& pool() {
   static auto* const pool = new Pool;
   return *pool;
@@ -199,6 +242,32 @@ bool workers_are_near(double cycles) { return pool().workers_are_near(cycles); }
 
 void run_on_pool(const Job& job) {
   if (!pool().try_run(job)) job.run(job.body, 0, job.count);
+}
+
+Errand::Errand(void (*run)(const void*), const void* body) : run_(run), body_(body) {
+  static std::atomic<Index> made = 0;
+  number_ = made++;
+  if (number_ == 0) pthread_atfork(nullptr, nullptr, [] { workers_are_gone = true; });
+}
+
+void Errand::offer() { slot_ = workers_are_gone ? nullptr : pool().offer(*this, number_); }
+
+bool Errand::collect() {
+  auto* slot = std::exchange(slot_, nullptr);
+  if (!slot) return false;
+  const auto is_done = [this] { return runs_.load(std::memory_order_acquire) > collected_runs_; };
+  if (Errand* self = this; !is_done() && slot->compare_exchange_strong(self, nullptr)) return false;
+  while (!spin_until(is_done)) {
+    if (workers_are_gone) return false;
+  }
+  ++collected_runs_;
+  return true;
+}
+
+void Errand::run() {
+  __builtin_prefetch(&runs_, 1);
+  run_(body_);
+  runs_.store(runs_.load(std::memory_order_relaxed) + 1, std::memory_order_release);
 }
 
 }  // namespace cpu

@@ -3,6 +3,8 @@
 #include <ferry/core/device.h>
 #include <ferry/core/shape.h>
 
+#include <atomic>
+
 namespace ferry::cpu {
 
 /// Treats denormal numbers, which are slow and creep in late in training, as zero. The caller's
@@ -92,6 +94,30 @@ void parallel_for(Index count, double cycles_per_item, const Body& body) {
     body(Index{0}, count);
   }
 }
+
+/// Work that one worker does, time after time, while its owner goes on with something else. Its
+/// owner must `collect` it before it is offered again or destroyed.
+class Errand {
+ public:
+  Errand(void (*run)(const void* body), const void* body);
+
+  /// Does nothing if the pool is busy.
+  void offer();
+  /// Whether it has been done since the last offer. If it is under way this waits, and if it has
+  /// not been started it never will be.
+  bool collect();
+  /// For the worker.
+  void run();
+
+ private:
+  void (*run_)(const void*);
+  const void* body_;
+  Index number_;
+  // What the owner writes and what the worker writes each have a cache line.
+  alignas(64) std::atomic<Errand*>* slot_ = nullptr;  ///< where it is on offer
+  Index collected_runs_ = 0;
+  alignas(64) std::atomic<Index> runs_ = 0;
+};
 
 constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
 

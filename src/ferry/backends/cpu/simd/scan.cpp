@@ -2,7 +2,7 @@
 #include <ferry/backends/cells.h>
 #include <ferry/backends/cpu/parallel.h>
 #include <ferry/backends/cpu/simd/backend.h>
-#include <ferry/backends/cpu/simd/gemm.h>
+#include <ferry/backends/cpu/simd/next_product.h>
 #include <ferry/backends/cpu/simd/transcendental.h>
 
 namespace ferry::cpu {
@@ -101,7 +101,6 @@ class PrivateRows {
 template <class T, class CellBody, std::size_t States, class Body>
 void for_each_step(const Scan& scan, bool backwards, const CellBody& shared_cell,
                    Rows<T> CellBody::* const (&running)[States], Body body) {
-  constexpr std::size_t private_cache = 512 << 10;
   const Index batch = scan.rows_at(0);
   const Index steps = scan.steps();
   const bool by_sequence = scan.weight.bytes() <= private_cache
@@ -168,24 +167,26 @@ void CpuBackend::scan_forward(const Scan& scan) {
     using Body = CellForward<T, Kind>;
     const auto weight = Panels<T>::of(scan.weight.transposed(), scan.gates.size(0));
     const T* bias = Rows<T>(scan.bias, host_address).data;
-    for_each_step<T>(
-        scan, false, Body(scan, host_address), {&Body::h, &Body::c, &Body::product},
-        [&](const Body& cell, const Step& step) {
-          const auto needs = [&](auto fetch) {
-            fetch(cell.previous, step.row, true);
-            fetch(cell.extra, step.row, true);
-            fetch(cell.output, step.row, true);
-            fetch(cell.gates, step.next_row, true);
-          };
-          if constexpr (Kind == Cell::gru) {
-            step.multiply<T>({step.running(cell.h), weight, step.running(cell.product), bias},
-                             needs);
-          } else if (step.order > 0 || !scan.from_zero) {
-            step.multiply<T>({step.running(cell.h), weight, step.rows(cell.gates), bias, true},
-                             needs);
-          }
-          apply_cell<T>(scan, cell, step);
-        });
+    const auto loan = NextProduct<T>::borrow_for(scan, weight);
+    NextProduct<T>* next = loan.next.get();
+    for_each_step<T>(scan, false, Body(scan, host_address), {&Body::h, &Body::c, &Body::product},
+                     [&](const Body& cell, const Step& step) {
+                       const auto needs = [&](auto fetch) {
+                         fetch(cell.previous, step.row, true);
+                         fetch(cell.extra, step.row, true);
+                         fetch(cell.output, step.row, true);
+                         fetch(cell.gates, step.next_row, true);
+                       };
+                       constexpr bool gru = Kind == Cell::gru;
+                       const Product<T> product{
+                           step.running(cell.h), weight,
+                           gru ? step.running(cell.product) : step.rows(cell.gates), bias, !gru};
+                       const bool is_needed = gru || step.order > 0 || !scan.from_zero;
+                       if (is_needed && !(next && next->deliver(product)))
+                         step.multiply(product, needs);
+                       apply_cell<T>(scan, cell, step);
+                     });
+    if (next) next->expect(scan.h.host_data<T>());
   });
 }
 

@@ -1,0 +1,97 @@
+// A program that takes one sequence a step at a time, as in writing text, nearly always starts a
+// step from the state that the last one left. So a worker multiplies that state by the recurrent
+// weights meanwhile, and those weights stay in its cache instead of crowding the caller's.
+#pragma once
+
+#include <ferry/backends/cpu/parallel.h>
+#include <ferry/backends/cpu/simd/gemm.h>
+#include <ferry/core/layout_cache.h>
+#include <ferry/core/scan.h>
+
+namespace ferry::cpu {
+
+/// It is kept with a weight until that changes. Threads that share the weight take turns with it.
+template <class T>
+class NextProduct {
+ public:
+  struct Loan {
+    ~Loan() {
+      if (next) next->borrowed_.store(false, std::memory_order_release);
+    }
+    std::shared_ptr<NextProduct> next;
+  };
+
+  /// Empty for a scan that it would not speed up, or while another thread has it.
+  static Loan borrow_for(const Scan& scan, const Panels<T>& weight) {
+    if (!suits(scan)) return {};
+    auto kept = scan.weight.storage().layouts()->find_or_make(
+        {reinterpret_cast<Index>(weight.data)},
+        [&] { return std::make_shared<NextProduct>(scan.weight.shape(), weight); });
+    return {kept->borrowed_.exchange(true) ? nullptr : std::move(kept)};
+  }
+
+  NextProduct(const Shape& shape, const Panels<T>& weight)
+      : weight_(weight),
+        h_(Array::empty({1, shape[1]}, dtype_of<T>, Device::cpu())),
+        sums_(h_.empty_like({1, shape[0]})),
+        product_{Matrix<T>::of(h_), weight_, Matrix<T>::of(sums_)} {
+    std::fill_n(product_.a.data, product_.a.columns, 0);
+  }
+  ~NextProduct() { errand_.collect(); }
+  NextProduct(const NextProduct&) = delete;
+  NextProduct& operator=(const NextProduct&) = delete;
+
+  /// Does what `multiply` would, to the bit, if the sums are there.
+  bool deliver(const Product<T>& wanted) {
+    const auto& [h, weight, sums, bias, accumulate] = product_;
+    fetch(sums, false);
+    was_right_ = std::memcmp(wanted.a.data, h.data, h.columns * sizeof(T)) == 0;
+    if (!errand_.collect() || !was_right_) return false;
+    fetch(h, true);
+    const T* addend = wanted.accumulate ? wanted.c.data : wanted.bias;
+    for_packets<T>(sums.columns,
+                   [from = sums.data, to = wanted.c.data, addend](Index at, auto width) {
+                     const Packet<T> sum = load(from + at, width);
+                     store(to + at, addend ? sum + load(addend + at, width) : sum, width);
+                   });
+    return true;
+  }
+
+  /// The worker is only asked if the last guess was right.
+  void expect(const T* h) {
+    errand_.collect();
+    std::copy_n(h, product_.a.columns, product_.a.data);
+    if (std::exchange(was_right_, false)) errand_.offer();
+  }
+
+ private:
+  /// Smaller weights are multiplied sooner than handed over, and larger ones are shared out.
+  static bool suits(const Scan& scan) {
+    return scan.gates.size(0) == 1 && !scan.previous.defined() && threads() > 1 &&
+           scan.weight.bytes() >= (128 << 10) && scan.weight.bytes() <= private_cache &&
+           scan.hidden() <= deepest_block && scan.weight.storage().layouts();
+  }
+
+  /// Asks for all of a row at once, since it is in another core's cache.
+  static void fetch(const Matrix<T>& row, bool to_write) {
+    for (Index at = 0; at < row.columns; at += cache_line / sizeof(T))
+      to_write ? __builtin_prefetch(row.data + at, 1) : __builtin_prefetch(row.data + at);
+  }
+
+  static void compute(const void* erased) {
+    const auto& product = *static_cast<const Product<T>*>(erased);
+    fetch(product.a, false);
+    fetch(product.c, true);
+    Lookahead none;
+    multiply_alone(product, none);
+  }
+
+  Panels<T> weight_;
+  Array h_, sums_;
+  Product<T> product_;
+  Errand errand_{compute, &product_};
+  std::atomic<bool> borrowed_ = false;
+  bool was_right_ = false;
+};
+
+}  // namespace ferry::cpu
