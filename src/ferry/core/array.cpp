@@ -5,24 +5,24 @@
 #include <utility>
 
 namespace ferry {
-namespace {
 
-/// Turns sizes into the strides of a dense array.
-void set_row_major(Strides& sizes) {
-  Index stride = 1;
-  for (int axis = sizes.rank() - 1; axis >= 0; --axis) stride *= std::exchange(sizes[axis], stride);
+/// Contiguous.
+Array::Array(std::shared_ptr<Storage> storage, Index byte_offset, DType dtype, const Shape& shape)
+    : storage_(std::move(storage)),
+      byte_offset_(byte_offset),
+      count_(1),
+      shape_(shape),
+      strides_(shape),
+      dtype_(dtype) {
+  for (int axis = shape.rank() - 1; axis >= 0; --axis) {
+    strides_[axis] = count_;
+    count_ *= shape[axis];
+  }
 }
 
-}  // namespace
-
 Array Array::empty(const Shape& shape, DType dtype, Device device) {
-  Array array;
-  array.count_ = checked_count(shape);
-  array.shape_ = shape;
-  set_row_major(array.strides_ = shape);
-  array.dtype_ = dtype;
-  array.storage_ = autograd::make_cached<Storage>(device, array.bytes());
-  return array;
+  return {autograd::make_cached<Storage>(device, checked_count(shape) * size_of(dtype)), 0, dtype,
+          shape};
 }
 
 Array Array::restrided(const Shape& shape, const Strides& strides, Index skipped) const {
@@ -47,12 +47,7 @@ void Array::settle(Index skipped) {
   }
 }
 
-Array Array::view(const Shape& shape) const {
-  Array array = *this;
-  array.shape_ = shape;
-  set_row_major(array.strides_ = shape);
-  return array;
-}
+Array Array::view(const Shape& shape) const { return {storage_, byte_offset_, dtype_, shape}; }
 
 Array Array::permute(const Shape& order) const {
   Shape shape;
@@ -81,7 +76,11 @@ Array Array::narrow(int axis, Index start, Index length, Index step) const {
 }
 
 Array Array::select(int axis, Index index) const {
-  return restrided(shape_.without(axis), strides_.without(axis), index * strides_[axis]);
+  Array array = *this;
+  array.shape_.erase(axis);
+  array.strides_.erase(axis);
+  array.settle(index * strides_[axis]);
+  return array;
 }
 
 Array Array::unsqueeze(int axis) const {

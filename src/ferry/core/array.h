@@ -9,7 +9,8 @@ namespace ferry {
 /// functions work on arrays. Their methods trust their arguments, which `ops` has checked.
 class Array {
  public:
-  Array() = default;
+  // GCC would clear a defaulted one with a slow string instruction.
+  Array() {}  // NOLINT(modernize-use-equals-default)
 
   /// Contiguous, with unspecified contents.
   static Array empty(const Shape& shape, DType dtype, Device device);
@@ -52,9 +53,12 @@ class Array {
   Array select(int axis, Index index) const;
   Array unsqueeze(int axis) const;
   Array broadcast_to(const Shape& shape) const;
+  /// Any view at all, whose first element is `skipped` further on.
+  Array restrided(const Shape& shape, const Strides& strides, Index skipped = 0) const;
 
  private:
-  Array restrided(const Shape& shape, const Strides& strides, Index skipped = 0) const;
+  Array(std::shared_ptr<Storage> storage, Index byte_offset, DType dtype, const Shape& shape);
+
   /// Brings the rest in line with a new shape and strides, whose first element is `skipped` further
   /// on.
   void settle(Index skipped);

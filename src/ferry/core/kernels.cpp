@@ -13,8 +13,17 @@ Shape folded(const Shape& shape, int first, int last) {
   return {shape.count(0, first), shape.count(first, last), shape.count(last)};
 }
 
+/// Contiguous, in another shape.
+Array dense(const Array& array, const Shape& shape) {
+  return array.is_contiguous() ? array.view(shape) : copy(array).view(shape);
+}
+
+Array dense_rows(const Array& array) {
+  return dense(array, {array.shape().count(0, array.rank() - 1), array.size(-1)});
+}
+
 Array fold(const Array& array, int axis) {
-  return reshape(array, folded(array.shape(), axis, axis + 1));
+  return dense(array, folded(array.shape(), axis, axis + 1));
 }
 
 /// As `fold`, but ids that are broadcast along all other axes stay so: whole rows are then copied.
@@ -23,7 +32,8 @@ Array fold_ids(const Array& ids, int axis) {
   for (int other = 0; other < ids.rank(); ++other) {
     if (other != axis && ids.stride(other) == 0) line = line.narrow(other, 0, 1);
   }
-  if (line.count() != ids.size(axis)) return fold(cast(ids, DType::int64), axis);
+  if (line.count() != ids.size(axis))
+    return reshape(cast(ids, DType::int64), folded(ids.shape(), axis, axis + 1));
   return reshape(cast(line, DType::int64), {1, line.count(), 1})
       .broadcast_to(folded(ids.shape(), axis, axis + 1));
 }
@@ -88,8 +98,7 @@ Array cast(const Array& array, DType dtype) {
 Array contiguous(const Array& array) { return array.is_contiguous() ? array : copy(array); }
 
 Array reshape(const Array& array, const Shape& shape) {
-  if (array.is_contiguous()) return array.view(shape);
-  return array.shape() == shape ? array : copy(array).view(shape);
+  return !array.is_contiguous() && array.shape() == shape ? array : dense(array, shape);
 }
 
 Array as_rows(const Array& array) {
@@ -144,7 +153,7 @@ Array reduce(Reduction kind, const Array& array, int first, int last) {
   for (int axis = first; axis < last; ++axis) kept[axis] = 1;
   if (array.count() == 0) return zeros_like(array, kept);
   Array result = array.empty_like(kept);
-  backend_of(array).reduce(kind, contiguous(array).view(folded(array.shape(), first, last)),
+  backend_of(array).reduce(kind, dense(array, folded(array.shape(), first, last)),
                            result.view(folded(kept, first, last)));
   return result;
 }
@@ -168,24 +177,32 @@ Array reduce_to(Reduction kind, const Array& array, const Shape& shape) {
 
 Array prefix_sum(const Array& array, int axis) {
   Array result = array.empty_like(array.shape());
-  if (array.count() > 0)
-    backend_of(array).prefix_sum(fold(contiguous(array), axis), fold(result, axis));
+  if (array.count() > 0) backend_of(array).prefix_sum(fold(array, axis), fold(result, axis));
   return result;
 }
 
 Array gather(const Array& source, int axis, const Array& ids) {
   Array result = source.empty_like(ids.shape());
   if (result.count() == 0) return result;
-  backend_of(source).gather(fold(contiguous(source), axis), fold_ids(ids, axis),
-                            fold(result, axis));
+  backend_of(source).gather(fold(source, axis), fold_ids(ids, axis), fold(result, axis));
   result.storage().id_range = source.storage().id_range;
+  return result;
+}
+
+Array take_rows(const Array& matrix, const Array& ids, const Shape& shape) {
+  if (ids.dtype() != DType::int64) return take_rows(matrix, cast(ids, DType::int64), shape);
+  if (!ids.is_contiguous()) return take_rows(matrix, copy(ids), shape);
+  Array result = matrix.empty_like(shape);
+  if (result.count() == 0) return result;
+  const Shape grid{1, ids.count(), matrix.size(1)};
+  backend_of(matrix).gather(fold(matrix, 0), ids.restrided(grid, {0, 1, 0}), result.view(grid));
+  result.storage().id_range = matrix.storage().id_range;
   return result;
 }
 
 void scatter_add(const Array& target, int axis, const Array& ids, const Array& values) {
   if (values.count() == 0) return;
-  backend_of(target).scatter_add(fold(target, axis), fold_ids(ids, axis),
-                                 fold(contiguous(values), axis));
+  backend_of(target).scatter_add(fold(target, axis), fold_ids(ids, axis), fold(values, axis));
   target.storage().id_range.reset();
 }
 
@@ -194,18 +211,18 @@ Array softmax(Softmax kind, const Array& array) {
   const Shape out = kind == Softmax::log_normalizer ? shape.with(shape.rank() - 1, 1) : shape;
   if (array.count() == 0) return full(out, -INFINITY, array.dtype(), array.device());
   Array result = array.empty_like(out);
-  backend_of(array).softmax(kind, as_rows(contiguous(array)), as_rows(result));
+  backend_of(array).softmax(kind, dense_rows(array), as_rows(result));
   return result;
 }
 
 std::pair<Array, Array> top_k(const Array& array, Index k) {
-  const Array values = array.empty_like(array.shape().with(array.rank() - 1, k));
-  const Array positions = Array::empty(values.shape(), DType::int64, array.device());
+  Array values = array.empty_like(array.shape().with(array.rank() - 1, k));
+  Array positions = Array::empty(values.shape(), DType::int64, array.device());
   if (values.count() > 0) {
-    backend_of(array).top_k(as_rows(contiguous(array)), as_rows(values), as_rows(positions));
+    backend_of(array).top_k(dense_rows(array), as_rows(values), as_rows(positions));
     positions.storage().id_range = IdRange{0, array.size(-1) - 1};
   }
-  return {values, positions};
+  return {std::move(values), std::move(positions)};
 }
 
 Array uniform(std::uint64_t key, const Shape& shape, DType dtype, Device device) {

@@ -67,7 +67,9 @@ Array prefix_sum(const Array& array, int axis);
 
 /// `ids` has the result's shape, which is the source's but for `axis`. It may be a broadcast view.
 Array gather(const Array& source, int axis, const Array& ids);
-/// The reverse, into a contiguous target.
+/// The rows of a matrix that ids of any shape name, one after another in an array of `shape`.
+Array take_rows(const Array& matrix, const Array& ids, const Shape& shape);
+/// The reverse of `gather`, into a contiguous target.
 void scatter_add(const Array& target, int axis, const Array& ids, const Array& values);
 
 // Along the last axis.

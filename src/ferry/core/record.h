@@ -15,6 +15,11 @@ bool needs_graph(const Inputs&... inputs) {
   return (inputs.requires_grad() || ...) && !NoGrad::active();
 }
 
+/// `array`, if the gradient of `input` will be wanted.
+inline Saved saved_for(const Tensor& input, const Array& array) {
+  return needs_graph(input) ? Saved(array) : Saved();
+}
+
 inline Edge edge_of(const Tensor& input) { return input.requires_grad() ? input.origin() : Edge{}; }
 
 /// Makes `value` the result of an op on `inputs`, which are given as `std::tie(a, b)`.

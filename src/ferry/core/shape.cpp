@@ -14,10 +14,8 @@ Shape Shape::with_new(int axis, Index size) const {
 }
 
 Shape Shape::without(int axis) const {
-  Shape result;
-  for (int i = 0; i < rank_; ++i) {
-    if (i != axis) result.push_back(sizes_[i]);
-  }
+  Shape result = *this;
+  result.erase(axis);
   return result;
 }
 

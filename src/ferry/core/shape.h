@@ -44,6 +44,10 @@ class Shape {
     sizes_[rank_++] = size;
   }
 
+  void erase(int axis) {
+    for (--rank_; axis < rank_; ++axis) sizes_[axis] = sizes_[axis + 1];
+  }
+
   [[nodiscard]] Shape with(int axis, Index size) const {
     Shape result = *this;
     result[axis] = size;

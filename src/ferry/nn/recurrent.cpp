@@ -67,8 +67,8 @@ RecurrentResult Recurrent::operator()(const Tensor& x, const Lengths& lengths,
 
 RecurrentResult Recurrent::step(const Tensor& x, const RecurrentState& state) const {
   if (directions_ == 2) fail(name_of(cell_), ": a bidirectional layer needs the whole sequence");
-  const Tensor input = checked_input(x, 2);
-  return run(input, Packing(1, x.size(0)), state);
+  Tensor input = checked_input(x, 2);
+  return run(std::move(input), Packing(1, x.size(0)), state);
 }
 
 RecurrentResult Recurrent::run(Tensor rows, const Packing& packing,
@@ -98,7 +98,8 @@ RecurrentResult Recurrent::run(Tensor rows, const Packing& packing,
       cell_, std::move(rows), packing, cells,
       {.bidirectional = directions_ == 2, .dropout = dropout_.mode.training ? dropout_.p : 0},
       sorted);
-  return {std::move(output), {packing.unsort(state.h), packing.unsort(state.c)}};
+  return {std::move(output),
+          {packing.unsort(std::move(state.h)), packing.unsort(std::move(state.c))}};
 }
 
 }  // namespace ferry::nn

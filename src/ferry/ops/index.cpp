@@ -116,10 +116,6 @@ Tensor checked_classes(std::string_view op, const Tensor& targets, Index count,
   return safe;
 }
 
-Array rows_by_id(const Array& matrix, const Array& ids) {
-  return kernel::gather(matrix, 0, spread(ids, matrix.shape(), 0));
-}
-
 Array sum_by_id(const Array& rows, const Array& ids, Index count) {
   Array sums = kernel::zeros_like(rows, {count, rows.size(1)});
   kernel::scatter_add(sums, 0, spread(ids, sums.shape(), 0), rows);
@@ -130,11 +126,12 @@ Tensor lookup(const Tensor& table, const Tensor& ids, std::optional<Index> paddi
   if (table.rank() != 2) fail("lookup: the table must be a matrix, not ", table.shape());
   check_same_device("lookup", "the table", table, "the id tensor", ids);
   check_id_range("lookup", ids, table.size(0));
-  const Array rows = rows_by_id(table.array(), ids.array());
+  Array rows = kernel::take_rows(table.array(), ids.array(),
+                                 ids.shape().with_new(ids.rank(), table.size(1)));
   Tensor result =
-      record(rows.view(ids.shape().with_new(ids.rank(), table.size(1))), std::tie(table),
-             [padding, shape = table.shape(), ids = Saved(ids.array())](const Array& dy,
-                                                                        Gradient* dtable) {
+      record(std::move(rows), std::tie(table),
+             [padding, shape = table.shape(), ids = saved_for(table, ids.array())](
+                 const Array& dy, Gradient* dtable) {
                Array drows = kernel::as_rows(dy);
                if (padding) {
                  const Tensor column(kernel::reshape(*ids, {ids->count(), 1}));
@@ -144,9 +141,8 @@ Tensor lookup(const Tensor& table, const Tensor& ids, std::optional<Index> paddi
              });
   const bool is_alphabet = NoGrad::active() && table.size(0) <= LookedUp::longest_alphabet;
   if (is_alphabet || (!padding && LookedUp::repeats_rows(table, ids))) {
-    const Tensor source = result.requires_grad() ? table : table.detach();
     result.looked_up() = autograd::make_cached<LookedUp>(
-        LookedUp{source, ids, source.origin().node, {table.array(), ids.array(), rows}});
+        result.requires_grad() ? table : table.detach(), ids, result.array());
   }
   return result;
 }

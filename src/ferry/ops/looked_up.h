@@ -5,14 +5,18 @@
 
 namespace ferry {
 
-/// The rows of a matrix that ids of any shape name.
-Array rows_by_id(const Array& matrix, const Array& ids);
-/// The reverse: for each of `count` ids, the sum of the rows that have it.
+/// For each of `count` ids, the sum of the rows that have it.
 Array sum_by_id(const Array& rows, const Array& ids, Index count);
 
 /// What `lookup` notes on rows from a small table, as with characters. `linear` and the recurrent
 /// layers can then multiply the table instead, and look the products up.
 struct LookedUp {
+  LookedUp(Tensor source, const Tensor& ids, const Array& rows)
+      : table(std::move(source)),
+        ids(ids),
+        table_node(table.origin().node),
+        values{table.array(), ids.array(), rows} {}
+
   /// Without gradients, a table up to this long is worth multiplying even for one row, since the
   /// product lasts until a weight changes.
   static constexpr Index longest_alphabet = 256;

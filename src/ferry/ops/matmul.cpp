@@ -9,11 +9,6 @@
 namespace ferry {
 namespace {
 
-/// An operand, if the other one's gradient will need it.
-Saved saved_for(const Tensor& other, const Array& operand) {
-  return needs_graph(other) ? Saved(operand) : Saved();
-}
-
 /// Two matrices, or two equally long batches of them.
 Tensor product(const Tensor& a, const Tensor& b) {
   return record(kernel::matmul(a.array(), b.array()), std::tie(a, b),

@@ -7,10 +7,9 @@
 namespace ferry {
 namespace {
 
-template <class Sizes = std::initializer_list<Index>>
-void check(const Tensor& rows, std::string_view name, const Tensor& x, const Sizes& sizes) {
+void check(const Tensor& rows, std::string_view name, const Tensor& x, const Shape& shape) {
   check_alike("recurrent", "the input", rows, name, x);
-  if (!std::ranges::equal(x.shape(), sizes)) check_shape("recurrent", name, x, sizes);
+  check_shape("recurrent", name, x, shape);
 }
 
 void check_cell(Cell cell, const Tensor& rows, const CellWeights& weights, Index inputs,

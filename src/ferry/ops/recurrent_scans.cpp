@@ -117,8 +117,9 @@ Array input_product(Cell cell, const Array& rows, const LookedUp& source, const 
                              ? of_table()
                              : source.kept_product(of_table, w.weight_ih, w.bias_ih,
                                                    cell == Cell::gru ? Tensor() : w.bias_hh);
-  return products.defined() ? rows_by_id(products, source.ids.array())
-                            : input_product(cell, rows, w);
+  return products.defined()
+             ? kernel::take_rows(products, source.ids.array(), {rows.size(0), products.size(1)})
+             : input_product(cell, rows, w);
 }
 
 }  // namespace

@@ -197,12 +197,12 @@ Tensor Packing::unpack(const Tensor& rows) const {
   return reshape(index_add(blank, 0, positions_, rows), shape);
 }
 
-Tensor Packing::sort(const Tensor& state) const {
-  return order_.defined() && state.defined() ? index_select(state, 1, order_) : state;
+Tensor Packing::sort(Tensor state) const {
+  return order_.defined() && state.defined() ? index_select(state, 1, order_) : std::move(state);
 }
 
-Tensor Packing::unsort(const Tensor& state) const {
-  return ranks_.defined() && state.defined() ? index_select(state, 1, ranks_) : state;
+Tensor Packing::unsort(Tensor state) const {
+  return ranks_.defined() && state.defined() ? index_select(state, 1, ranks_) : std::move(state);
 }
 
 }  // namespace ferry

@@ -75,8 +75,8 @@ class Packing {
   /// The reverse, with zeros for the padding.
   Tensor unpack(const Tensor& rows) const;
   /// Reorders a state [layers, batch, hidden] to match the packed rows, or back.
-  Tensor sort(const Tensor& state) const;
-  Tensor unsort(const Tensor& state) const;
+  Tensor sort(Tensor state) const;
+  Tensor unsort(Tensor state) const;
 
  private:
   Index steps_, batch_;

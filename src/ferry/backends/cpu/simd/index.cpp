@@ -48,14 +48,20 @@ template <class T>
 void rank_by_sorting(const T* x, Index n, Index k, T* values, Index* positions) {
   // The key above the position, as one number where that fits, since those sort much faster.
   const auto rank = [&](auto entry_of, auto position_of) {
+    const auto put = [&](Index j, auto entry) {
+      positions[j] = position_of(entry);
+      values[j] = x[positions[j]];
+    };
+    if (k == 1) {
+      auto first = entry_of(0);
+      for (Index j = 0; j < n; ++j) first = std::min(first, entry_of(j));
+      return put(0, first);
+    }
     std::vector<decltype(entry_of(0))> entries(n);
     for (Index j = 0; j < n; ++j) entries[j] = entry_of(j);
     if (k < n) std::nth_element(entries.begin(), entries.begin() + k, entries.end());
     std::sort(entries.begin(), entries.begin() + k);
-    for (Index j = 0; j < k; ++j) {
-      positions[j] = position_of(entries[j]);
-      values[j] = x[positions[j]];
-    }
+    for (Index j = 0; j < k; ++j) put(j, entries[j]);
   };
   if (sizeof(T) == 4 && std::in_range<std::uint32_t>(n)) {
     rank([x](Index j) { return ~element::sort_key(x[j]) << 32U | j; },
@@ -164,7 +170,9 @@ void CpuBackend::top_k(const Array& in, const Array& values, const Array& positi
   const Index n = in.size(1);
   const Index k = values.size(1);
   with_number(in.dtype(), [&]<class T>() {
-    const auto rank = k <= longest_ranked_list ? rank_by_insertion<T> : rank_by_sorting<T>;
+    // In a short row, insertion skips too little to make up for its branches.
+    const bool inserts = k <= longest_ranked_list && (k > 1 || n > 512 || sizeof(T) > 4);
+    const auto rank = inserts ? rank_by_insertion<T> : rank_by_sorting<T>;
     parallel_for(in.size(0), 0.5 * n + 200.0 * k, [&](Index begin, Index end) {
       for (Index row = begin; row < end; ++row) {
         rank(in.host_data<T>() + row * n, n, k, values.host_data<T>() + row * k,
