@@ -13,6 +13,12 @@ Array part_of(const Array& state, Index cell) {
   return state.rank() == 3 ? state.select(0, cell) : state;
 }
 
+/// Packed rows, but for those of a first step that started from zeros.
+Array without_zero_state(const Scan& scan, const Array& rows) {
+  const Index skipped = scan.from_zero && scan.steps() > 0 ? scan.rows_at(scan.step_at(0)) : 0;
+  return rows.narrow(0, scan.reverse ? 0 : skipped, rows.size(0) - skipped);
+}
+
 /// What backward needs of one cell.
 struct Kept {
   Scan scan;
@@ -79,8 +85,10 @@ class ScansBackward {
         kept.ids->defined() ? sum_by_id(scan.gates, *kept.ids, kept.input->size(0)) : scan.gates;
     if (dinput) dinput->add_product_now(dgates, *kept.weight_ih);
     if (auto* d = flow.input(weights)) d->add_product(dgates.transposed(), *kept.input);
-    if (auto* d = flow.input(weights + 1))
-      d->add_product(gradients.product.transposed(), scan.previous);
+    if (auto* d = flow.input(weights + 1)) {
+      d->add_product(without_zero_state(scan, gradients.product).transposed(),
+                     without_zero_state(scan, scan.previous));
+    }
 
     Gradient* dbias_ih = flow.input(weights + 2);
     Gradient* dbias_hh = flow.input(weights + 3);

@@ -27,7 +27,7 @@ template <class T>
 class Blocks {
  public:
   explicit Blocks(const Matrix<T>& a)
-      : depths(a.columns, a.column_stride == 1 ? deepest_block : 256),
+      : depths(a.columns, depth_for(a.column_stride)),
         rows(a.rows, depths.size(0) > 256 ? 16 * tile_rows : 32 * tile_rows),
         a_(a) {}
 
@@ -50,6 +50,11 @@ class Blocks {
   EvenParts depths, rows;
 
  private:
+  /// Columns that are pages apart do best if a tile's share of them stays in the first-level cache.
+  static Index depth_for(Index stride) {
+    return stride == 1 ? deepest_block : stride * sizeof(T) < 4096 ? 256 : 128;
+  }
+
   Matrix<T> a_;
 };
 
