@@ -14,6 +14,7 @@ namespace {
 using namespace ferry;
 using Step = std::function<void()>;
 
+constexpr int warm_up_steps = 3;
 constexpr Index sequence_steps = 20;
 constexpr std::pair<const char*, Cell> cells[] = {
     {"lstm", Cell::lstm}, {"gru", Cell::gru}, {"rnn", Cell::rnn}};
@@ -24,7 +25,7 @@ void add(const std::string& name, const std::function<Step()>& make, double flop
                                [=](benchmark::State& state) {
                                  manual_seed(1);
                                  const Step step = make();
-                                 step();
+                                 for (int i = 0; i < warm_up_steps; ++i) step();
                                  for ([[maybe_unused]] auto iteration : state) step();
                                  if (flops > 0)
                                    state.counters["flops"] = {

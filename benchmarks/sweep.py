@@ -14,12 +14,11 @@ def main() -> None:
     parser.add_argument("--filter", default="/", help="a regular expression for the cases' names")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--seconds", type=float, default=0.1, help="for each case")
+    parser.add_argument("--repeats", type=int, default=3, help="rounds to take medians of")
     args = parser.parse_args()
 
     rows = []
     for threads in args.threads:
-        ours = run_cases(args.bin, args.filter, threads, args.seconds)
-        ours.pop("peak", None)
         peer = [
             args.torch,
             HERE / "peers/cases.py",
@@ -28,8 +27,14 @@ def main() -> None:
             "--seconds",
             args.seconds,
         ]
-        for name, seconds in json.loads(run(peer, "\n".join(ours), peer=True).output).items():
-            mine, theirs = ours[name]["real_time"], 1e6 * seconds
+        rounds = defaultdict(list)
+        for _ in range(args.repeats):
+            ours = run_cases(args.bin, args.filter, threads, args.seconds)
+            ours.pop("peak", None)
+            for name, seconds in json.loads(run(peer, "\n".join(ours), peer=True).output).items():
+                rounds[name].append((ours[name]["real_time"], 1e6 * seconds))
+        for name, times in rounds.items():
+            mine, theirs = map(statistics.median, zip(*times, strict=True))
             rows.append((theirs / mine, name, threads, mine, theirs))
 
     print(f"{'case':<52}threads   ferry, us PyTorch, us   ratio")

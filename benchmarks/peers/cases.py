@@ -14,6 +14,7 @@ from models import BOS, CELLS, EOS, PAD, Seq2Seq, Seq2SeqConfig
 from torch import Tensor, nn
 from workloads import updater
 
+WARM_UP = 3  # steps, in which the allocator grows
 STEPS = 20
 Step = Callable[[], Any]
 
@@ -160,7 +161,8 @@ def transformer(steps: int, batch: int, width: int) -> Step:
 
 def seconds_per_step(step: Step, seconds: float) -> float:
     """As Google Benchmark does it: ever more steps, until they take long enough."""
-    step()
+    for _ in range(WARM_UP):
+        step()
     count = 1
     while True:
         start = time.perf_counter()
