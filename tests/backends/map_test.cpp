@@ -279,5 +279,24 @@ TEST_CASE("every formula gives what its definition gives on the host") {
   });
 }
 
+TEST_CASE("a large cat along an inner axis keeps each part, however they are laid out") {
+  for_each_device([](Device device) {
+    for (const DType dtype : {DType::float32, DType::int64}) {
+      const auto part = [&](const Shape& shape) {
+        return cast(randint(shape, 0, 999, device), dtype);
+      };
+      const Tensor wide = part({30, 20, 300});
+      for (const Tensor& other :
+           {part({30, 20, 129}), slice(wide, 2, 7, 200), part({30, 20, 1}),
+            broadcast_to(part({140}), {30, 20, 140}), transpose(part({20, 30, 150}), 0, 1)}) {
+        const Tensor joined = cat({wide, other, part({30, 20, 0}), wide}, 2);
+        CHECK(same(slice(joined, 2, 0, 300), wide));
+        CHECK(same(slice(joined, 2, 300, -300), other));
+        CHECK(same(slice(joined, 2, -300), wide));
+      }
+    }
+  });
+}
+
 }  // namespace
 }  // namespace ferry::test

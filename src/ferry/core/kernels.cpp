@@ -47,17 +47,6 @@ bool is_blas_matrix(const Array& m) {
   return dense_along(-1, -2) || dense_along(-2, -1);
 }
 
-std::optional<IdRange> joint_id_range(std::span<const Array> parts) {
-  std::optional<IdRange> joint = parts.front().storage().id_range;
-  for (const Array& part : parts) {
-    const auto& range = part.storage().id_range;
-    if (!range) return {};
-    joint = {std::min(joint->lowest, range->lowest), std::max(joint->highest, range->highest),
-             std::max(joint->highest_negative, range->highest_negative)};
-  }
-  return joint;
-}
-
 }  // namespace
 
 void run(const Map& call) {
@@ -106,14 +95,26 @@ Array as_rows(const Array& array) {
   return reshape(array, {array.shape().count(0, array.rank() - 1), array.size(-1)});
 }
 
+std::optional<IdRange> joint_id_range(std::span<const Array> parts) {
+  std::optional<IdRange> joint = parts.front().storage().id_range;
+  for (const Array& part : parts) {
+    const auto& range = part.storage().id_range;
+    if (!range) return {};
+    joint = {std::min(joint->lowest, range->lowest), std::max(joint->highest, range->highest),
+             std::max(joint->highest_negative, range->highest_negative)};
+  }
+  return joint;
+}
+
 Array cat(std::span<const Array> parts, int axis) {
   if (parts.size() == 1) return parts.front();
   Index total = 0;
   for (const Array& part : parts) total += part.size(axis);
   Array result = parts.front().empty_like(parts.front().shape().with(axis, total));
-  // Collecting the copies only pays where it saves launches.
+  // Collecting the copies only pays where it saves launches, or passes over much memory.
   std::optional<MapBatch> batch;
-  if (parts.size() > 2 && !result.device().is_host()) batch.emplace();
+  if (result.device().is_host() ? axis > 0 && result.bytes() > 1 << 20 : parts.size() > 2)
+    batch.emplace();
   Index start = 0;
   for (const Array& part : parts) {
     const Array place = result.narrow(axis, start, part.size(axis));

@@ -50,6 +50,8 @@ Array reshape(const Array& array, const Shape& shape);
 /// With all axes but the last merged into one.
 Array as_rows(const Array& array);
 
+/// What holds for the elements of them all, if anything is known.
+std::optional<IdRange> joint_id_range(std::span<const Array> parts);
 Array cat(std::span<const Array> parts, int axis);
 
 /// Takes any strides in a and b.

@@ -1,3 +1,5 @@
+#include <ferry/core/map_batch.h>
+#include <ferry/core/record.h>
 #include <ferry/ops/check.h>
 #include <ferry/ops/create.h>
 #include <ferry/ops/elementwise.h>
@@ -28,11 +30,10 @@ Tensor per_sequence(const Lengths& lengths, const Tensor& x) {
   return with_rank(tensor(std::vector(lengths.begin(), lengths.end()), x.device()), x.rank() - 1);
 }
 
-/// A padded batch in which step t of a sequence is `cat(parts)[source(sequence, t)]`.
-Tensor laid_out(std::vector<Tensor> parts, Index steps, const Lengths& lengths, Scalar fill,
+/// A padded batch in which step t of a sequence is `x[source(sequence, t)]`.
+Tensor laid_out(const Tensor& x, Index steps, const Lengths& lengths, Scalar fill,
                 const std::function<Index(Index, Index)>& source) {
-  parts.push_back(full(parts[0].shape().with(0, 1), fill, like(parts[0])));
-  const Tensor rows = cat(parts);
+  const Tensor rows = cat({x, full(x.shape().with(0, 1), fill, like(x))});
   const Index batch = lengths.size();
   std::vector<Index> sources(checked_count({steps, batch}), rows.size(0) - 1);
   for (Index row = 0; row < batch; ++row) {
@@ -45,15 +46,41 @@ Tensor laid_out(std::vector<Tensor> parts, Index steps, const Lengths& lengths, 
 }
 
 /// The same for sequences that lie one after another.
-Tensor laid_out(std::vector<Tensor> parts, Index steps, const Lengths& lengths, Scalar fill) {
+Tensor laid_out(const Tensor& x, Index steps, const Lengths& lengths, Scalar fill) {
   std::vector<Index> starts(lengths.size());
   std::exclusive_scan(lengths.begin(), lengths.end(), starts.begin(), Index{0});
-  return laid_out(std::move(parts), steps, lengths, fill,
-                  [&](Index row, Index t) { return starts[row] + t; });
+  return laid_out(x, steps, lengths, fill, [&](Index row, Index t) { return starts[row] + t; });
 }
 
 Index longest(const Lengths& lengths) {
   return lengths.size() == 0 ? 0 : std::ranges::max(lengths);
+}
+
+Array sequence_in(const Array& batch, const Lengths& lengths, Index row) {
+  return batch.select(1, row).narrow(0, lengths.first_step(row, batch.size(0)), lengths[row]);
+}
+
+/// A padded batch of separate sequences, each copied once.
+Tensor side_by_side(const std::vector<Tensor>& sequences, const Lengths& lengths,
+                    const Array& fill) {
+  const Index steps = longest(lengths);
+  Array batch = fill.empty_like(sequences[0].shape().with(0, lengths.size()).with_new(0, steps));
+  std::vector<Array> sources{fill};
+  kernel::MapBatch copies;
+  for (Index row = 0; row < lengths.size(); ++row) {
+    const Array own = sequence_in(batch, lengths, row);
+    const Array padding = batch.select(1, row).narrow(
+        0, lengths.padding() == Padding::left ? 0 : lengths[row], steps - lengths[row]);
+    copies.add<formula::Copy>({&own}, sources.emplace_back(sequences[row].array()));
+    copies.add<formula::Copy>({&padding}, fill);
+  }
+  copies.run();
+  batch.storage().id_range = kernel::joint_id_range(sources);
+  return record_many(std::move(batch), sequences, [lengths](const Array& dy, const Flow& flow) {
+    for (Index row = 0; row < lengths.size(); ++row) {
+      if (auto* d = flow.input(row)) *d += sequence_in(dy, lengths, row);
+    }
+  });
 }
 
 }  // namespace
@@ -65,7 +92,7 @@ PaddedBatch pad_sequences(const Tensor& steps, const Lengths& lengths, Scalar fi
   if (total != steps.size(0)) {
     fail("pad_sequences: the lengths add up to ", total, ", but the steps are ", steps.shape());
   }
-  return {laid_out({steps}, longest(lengths), lengths, fill), lengths};
+  return {laid_out(steps, longest(lengths), lengths, fill), lengths};
 }
 
 PaddedBatch pad_sequences(const std::vector<Tensor>& sequences, Scalar fill, Padding side) {
@@ -81,7 +108,7 @@ PaddedBatch pad_sequences(const std::vector<Tensor>& sequences, Scalar fill, Pad
     sizes.push_back(sequence.size(0));
   }
   const Lengths lengths(std::move(sizes), side);
-  return {laid_out(sequences, longest(lengths), lengths, fill), lengths};
+  return {side_by_side(sequences, lengths, full({}, fill, like(first)).array()), lengths};
 }
 
 std::vector<Tensor> unpad_sequences(const Tensor& x, const Lengths& lengths) {
@@ -115,7 +142,7 @@ Tensor causal_mask(Index queries, Index keys, Device device) {
 Tensor repad(const Tensor& x, const Lengths& lengths, Padding side, Scalar fill) {
   check_batch("repad", x, lengths);
   const Index steps = x.size(0);
-  return laid_out({flatten(x, 0, 1)}, steps, Lengths({lengths.begin(), lengths.end()}, side), fill,
+  return laid_out(flatten(x, 0, 1), steps, Lengths({lengths.begin(), lengths.end()}, side), fill,
                   [&](Index row, Index t) {
                     return (lengths.first_step(row, steps) + t) * lengths.size() + row;
                   });
@@ -149,8 +176,7 @@ Tensor last_step(const Tensor& x, const Lengths& lengths) {
     const Index last = lengths.first_step(row, x.size(0)) + lengths[row] - 1;
     if (lengths[row] > 0) last_rows.push_back(last * lengths.size() + row);
   }
-  return laid_out({index_select(flatten(x, 0, 1), 0, tensor(last_rows, x.device()))}, 1, taken,
-                  0)[0];
+  return laid_out(index_select(flatten(x, 0, 1), 0, tensor(last_rows, x.device())), 1, taken, 0)[0];
 }
 
 Packing::Packing(Index steps, Index batch) : steps_(steps), batch_(batch), starts_(steps + 1) {

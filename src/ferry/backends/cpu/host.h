@@ -4,7 +4,8 @@
 
 namespace ferry::cpu {
 
-/// The part of the CPU back end that is the same for every instruction set: its memory.
+/// The part of the CPU back end that is the same for every instruction set: its memory, and copies
+/// of plain bytes.
 class HostBackend : public Backend {
  public:
   std::string name() const final { return "cpu"; }
@@ -14,7 +15,12 @@ class HostBackend : public Backend {
   void upload(const void* from, const Array& to) final;
   void download(const Array& from, void* to) final;
 
+  void map_many(std::span<const Map> calls) final;
+
  protected:
+  /// Does the call if it is a copy that would take longer to plan than to do.
+  static bool copy_if_short(const Map& call);
+
   HostBackend() : Backend(/*is_host=*/true) {}
 };
 

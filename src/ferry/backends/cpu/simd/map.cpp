@@ -271,23 +271,10 @@ void convert_lines(const MapPlan& plan) {
   });
 }
 
-/// One that would take longer to plan than to do.
-bool is_short_plain_copy(const Map& call) {
-  const Array& out = *call.outputs.front();
-  const Array* in = call.inputs.front().array;
-  return call.formula == formula::All::position_of<formula::Copy>() && in &&
-         in->dtype() == out.dtype() && in->count() == out.count() && in->is_contiguous() &&
-         out.is_contiguous() && out.bytes() <= 16 << 10;
-}
-
 }  // namespace
 
 void CpuBackend::map(const Map& call) {
-  if (is_short_plain_copy(call)) {
-    const Array& out = *call.outputs.front();
-    std::memmove(out.host_data<void>(), call.inputs.front().array->host_data<void>(), out.bytes());
-    return;
-  }
+  if (copy_if_short(call)) return;
   const MapPlan plan(call, [](const Array& array) { return array.host_data<std::byte>(); });
   if (is_logical(plan, call.formula)) {
     walk<InMemory<bool>>(plan, call.formula);
