@@ -6,7 +6,6 @@
 #include <atomic>
 #include <mutex>
 #include <utility>
-#include <vector>
 
 namespace ferry {
 
@@ -18,17 +17,26 @@ class LayoutCache {
   /// The back end's own description of a view and its layout.
   using Key = std::array<Index, 5>;
 
-  /// `make` gives a shared_ptr, to the same type for the same key.
+  /// `make` gives a shared_ptr, to the same type for the same key. What has room here stays until
+  /// the weight changes, so finding it takes no lock, and the pointer to it owns nothing.
   template <class Make>
   auto find_or_make(const Key& key, Make make) {
-    using Layout = decltype(make())::element_type;
+    using Pointer = decltype(make());
+    const auto find = [&] {
+      for (const Entry& entry : std::span(entries_).first(count_)) {
+        if (entry.key == key)
+          return Pointer(Pointer(), static_cast<Pointer::element_type*>(entry.layout.get()));
+      }
+      return Pointer();
+    };
+    if (Pointer found = find()) return found;
     const std::scoped_lock lock(mutex_);
-    for (const auto& entry : entries_) {
-      if (entry.key == key) return std::static_pointer_cast<Layout>(entry.layout);
+    if (Pointer found = find()) return found;
+    Pointer made = make();
+    if (count_ < entries_.size()) {
+      entries_[count_] = {key, made};
+      ++count_;
     }
-    if (entries_.size() == capacity) entries_.erase(entries_.begin());
-    auto made = make();
-    entries_.push_back({key, made});
     return made;
   }
 
@@ -59,15 +67,13 @@ class LayoutCache {
 
   void clear() {
     const std::scoped_lock lock(mutex_);
-    entries_.clear();
+    while (count_ > 0) entries_[--count_] = {};
     product_ = {};
     misses_ = 0;
     stamp_ = 0;
   }
 
  private:
-  // Enough for a few slices of one weight, each plain and transposed.
-  static constexpr std::size_t capacity = 8;
   static constexpr Index misses_to_make = 32;
 
   struct Entry {
@@ -76,7 +82,10 @@ class LayoutCache {
   };
 
   std::mutex mutex_;
-  std::vector<Entry> entries_;
+  /// Enough for a few slices of one weight, each plain and transposed. One may refer to those
+  /// before it.
+  std::array<Entry, 8> entries_{};
+  std::atomic<std::size_t> count_ = 0;
   ProductKey product_key_{}, last_asked_{};
   Index misses_ = 0;
   Array product_;

@@ -123,8 +123,7 @@ Array input_product(Cell cell, const Array& rows, const LookedUp& source, const 
   const auto of_table = [&] { return input_product(cell, source.table.array(), w); };
   const Array products = source.repeats_rows()
                              ? of_table()
-                             : source.kept_product(of_table, w.weight_ih, w.bias_ih,
-                                                   cell == Cell::gru ? Tensor() : w.bias_hh);
+                             : source.kept_product(of_table, w.weight_ih, w.bias_ih, w.bias_hh);
   return products.defined()
              ? kernel::take_rows(products, source.ids.array(), {rows.size(0), products.size(1)})
              : input_product(cell, rows, w);
@@ -155,7 +154,7 @@ RecurrentResult by_scans(const RecurrentLayers& layers, const Shape& state_shape
   for (Index i = 0; i < std::ssize(layers.cells); ++i) {
     const CellWeights& w = layers.cells[i];
     const bool second_direction = i % layers.directions == 1;
-    const Array other_output = second_direction ? scan.output : Array();
+    Array other_output = std::move(scan.output);  // of the first direction, if this is the second
     scan.reverse = layers.reverse || second_direction;
     scan.weight = kernel::contiguous(w.weight_hh.array());
     scan.gates = source ? input_product(cell, input, *source, w) : input_product(cell, input, w);
@@ -180,7 +179,9 @@ RecurrentResult by_scans(const RecurrentLayers& layers, const Shape& state_shape
       copy.h = copy.c = copy.output = copy.product = {};
     }
     if (layers.directions == 2 && !second_direction) continue;
-    input = second_direction ? kernel::cat(std::array{other_output, scan.output}, 1) : scan.output;
+    input = second_direction
+                ? kernel::cat(std::array{std::move(other_output), std::move(scan.output)}, 1)
+                : std::move(scan.output);
     source = nullptr;
   }
 

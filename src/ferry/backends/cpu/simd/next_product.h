@@ -34,9 +34,8 @@ class NextProduct {
       : weight_(weight),
         h_(Array::empty({1, shape[1]}, dtype_of<T>, Device::cpu())),
         sums_(h_.empty_like({1, shape[0]})),
-        product_{Matrix<T>::of(h_), weight_, Matrix<T>::of(sums_)} {
-    std::fill_n(product_.a.data, product_.a.columns, 0);
-  }
+        product_{Matrix<T>::of(h_), weight_, Matrix<T>::of(sums_)},
+        guess_(shape[1]) {}
   ~NextProduct() { errand_.collect(); }
   NextProduct(const NextProduct&) = delete;
   NextProduct& operator=(const NextProduct&) = delete;
@@ -45,7 +44,7 @@ class NextProduct {
   bool deliver(const Product<T>& wanted) {
     const auto& [h, weight, sums, bias, accumulate] = product_;
     fetch(sums, false);
-    was_right_ = std::memcmp(wanted.a.data, h.data, h.columns * sizeof(T)) == 0;
+    was_right_ = std::memcmp(wanted.a.data, guess_.data(), h.columns * sizeof(T)) == 0;
     if (!errand_.collect() || !was_right_) return false;
     fetch(h, true);
     const T* addend = wanted.accumulate ? wanted.c.data : wanted.bias;
@@ -60,8 +59,10 @@ class NextProduct {
   /// The worker is only asked if the last guess was right.
   void expect(const T* h) {
     errand_.collect();
-    std::copy_n(h, product_.a.columns, product_.a.data);
-    if (std::exchange(was_right_, false)) errand_.offer();
+    std::copy_n(h, guess_.size(), guess_.data());
+    if (!std::exchange(was_right_, false)) return;
+    std::ranges::copy(guess_, product_.a.data);
+    errand_.offer();
   }
 
  private:
@@ -89,6 +90,7 @@ class NextProduct {
   Panels<T> weight_;
   Array h_, sums_;
   Product<T> product_;
+  std::vector<T> guess_;  // as `h_`, which moves to the worker's cache
   Errand errand_{compute, &product_};
   std::atomic<bool> borrowed_ = false;
   bool was_right_ = false;
