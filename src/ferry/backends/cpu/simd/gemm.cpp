@@ -197,7 +197,10 @@ template <class T>
 void multiply(const Product<T>& product) {
   const auto& [a, b, c, bias, accumulate] = product;
   const double cycles = product_cycles<T>(c.rows, c.columns, a.columns);
-  const Index parts = parts_for(cycles);
+  // However few the rows, weights that overflow one core's cache are worth sharing out.
+  const Index caches = ceil_div(c.columns * a.columns, private_cache / sizeof(T));
+  const Index parts =
+      std::max(parts_for(cycles), caches > 1 ? std::min<Index>(caches, threads()) : 1);
   if (parts == 1) {
     const FlushDenormals flush;
     Lookahead lookahead;
