@@ -11,7 +11,7 @@ struct Plugin {
   /// others do not show.
   static constexpr std::uint64_t this_build = [] {
     std::uint64_t mark = 0;
-    for (const std::size_t term : {std::size_t{2}, std::size_t{formula::All::size}, sizeof(Backend),
+    for (const std::size_t term : {std::size_t{3}, std::size_t{formula::All::size}, sizeof(Backend),
                                    sizeof(Storage), sizeof(Array), sizeof(Scan), sizeof(Stack)}) {
       mark = 1021 * mark + term;
     }

@@ -8,6 +8,7 @@
 #include <ferry/core/scan.h>
 
 #include <atomic>
+#include <functional>
 #include <span>
 #include <string>
 
@@ -96,6 +97,9 @@ class Backend {
 
   /// Calls that do not depend on each other.
   virtual void map_many(std::span<const Map> calls);
+  /// Calls `task(i)` for each i below `count`, perhaps on other threads. They do not depend on each
+  /// other. Each is about `cycles` of work for one core, in calls too small to be shared out.
+  virtual void run_tasks(Index count, double cycles, const std::function<void(Index)>& task);
   /// Of all elements of contiguous arrays of one floating-point dtype, into one float64.
   virtual void sum_of_squares(std::span<const Array> arrays, const Array& out);
 

@@ -11,6 +11,10 @@ void Backend::map_many(std::span<const Map> calls) {
   for (const Map& call : calls) map(call);
 }
 
+void Backend::run_tasks(Index count, double /*cycles*/, const std::function<void(Index)>& task) {
+  for (Index i = 0; i < count; ++i) task(i);
+}
+
 void Backend::sum_of_squares(std::span<const Array> arrays, const Array& out) {
   const Array sums = out.empty_like({1, std::ssize(arrays), 1});
   for (Index i = 0; i < std::ssize(arrays); ++i) {

@@ -4,8 +4,7 @@
 
 namespace ferry::cpu {
 
-/// The part of the CPU back end that is the same for every instruction set: its memory, and copies
-/// of plain bytes.
+/// The part of the CPU back end that is the same for every instruction set.
 class HostBackend : public Backend {
  public:
   std::string name() const final { return "cpu"; }
@@ -16,6 +15,7 @@ class HostBackend : public Backend {
   void download(const Array& from, void* to) final;
 
   void map_many(std::span<const Map> calls) final;
+  void run_tasks(Index count, double cycles, const std::function<void(Index)>& task) final;
 
  protected:
   /// Does the call if it is a copy that would take longer to plan than to do.

@@ -2,6 +2,7 @@
 // yet when cores are short, nobody may wait for a worker that is not running. So a part is only
 // offered to its worker, and the caller takes back whatever has not been started. OpenMP's barriers
 // lack the second property, and Eigen's pool the first.
+#include <ferry/backends/cpu/host.h>
 #include <ferry/backends/cpu/parallel.h>
 #include <ferry/core/device.h>
 #include <ferry/core/limits.h>
@@ -92,21 +93,23 @@ class alignas(64) Worker {
     state_.store(State::idle, std::memory_order_release);
   }
 
-  /// Whether it does an empty job within the time that a shared cache needs.
+  /// Whether it mostly does an empty job within the time that a shared cache needs. Now and then, a
+  /// far core is that quick too.
   bool answers_quickly() {
     using namespace std::chrono_literals;
     using Clock = std::chrono::steady_clock;
-    bool quick = false;
-    for (int attempt = 0; attempt < 6 && !quick; ++attempt) {
+    constexpr int majority = 4;
+    int quick = 0;
+    for (int slow = 0; quick < majority && slow < majority;) {
       const auto start = Clock::now();
       offer({[](const void*, Index, Index) {}, nullptr, 0, 0}, 0, 0);
       while (state_ != State::idle && Clock::now() - start < 2us) {
       }
-      quick = Clock::now() - start < 250ns;
+      ++(Clock::now() - start < 250ns ? quick : slow);
       run_unless_taken();
       wait();
     }
-    return quick;
+    return quick == majority;
   }
 
   std::exception_ptr wait() {
@@ -242,6 +245,12 @@ bool workers_are_near(double cycles) { return pool().workers_are_near(cycles); }
 
 void run_on_pool(const Job& job) {
   if (!pool().try_run(job)) job.run(job.body, 0, job.count);
+}
+
+void HostBackend::run_tasks(Index count, double cycles, const std::function<void(Index)>& task) {
+  parallel_for(count, cycles, [&task](Index begin, Index end) {
+    for (Index i = begin; i < end; ++i) task(i);
+  });
 }
 
 Errand::Errand(void (*run)(const void*), const void* body) : run_(run), body_(body) {

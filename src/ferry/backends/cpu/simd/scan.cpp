@@ -110,7 +110,8 @@ void for_each_step(const Scan& scan, bool backwards, const CellBody& shared_cell
   const auto run = [&](Index first, Index last) {
     CellBody cell = shared_cell;
     std::optional<PrivateRows<T>> own[States];
-    if (last - first < batch && steps > 1) {
+    // Next to a single sequence's state may be that of a layer that another thread has.
+    if ((last - first < batch || batch == 1) && steps > 1) {
       for (int i = 0; const auto state : running) {
         if ((cell.*state).data) own[i++].emplace(cell.*state, first, last);
       }

@@ -1,4 +1,5 @@
-// One sequence a step at a time, where a worker computes each next recurrent product on a guess.
+// A single sequence on several cores: in steps, a worker computes each next recurrent product on a
+// guess, and over many steps, the layers run as a wavefront.
 #include <sys/wait.h>
 
 #include <thread>
@@ -85,6 +86,66 @@ TEST_CASE("a process that forks between steps goes on in both") {
   waitpid(child, &status, 0);
   CHECK(status == 0);
   CHECK(same(result, expected));
+}
+
+struct Trial {
+  Cell cell;
+  Index hidden, layers;
+  enum { plain, carried, tied, lowest_frozen, looked_up } kind;
+};
+
+/// The results and all gradients for one sequence, alone or as the first of a batch of two.
+std::vector<Tensor> trained_on(const Trial& trial, Index batch, DType dtype) {
+  constexpr Index length = 203;
+  manual_seed(1);
+  nn::Recurrent rnn(trial.cell, trial.hidden, trial.hidden, {.layers = trial.layers});
+  set_precision(dtype, rnn);
+  if (trial.kind == Trial::tied) rnn.weights(1).weight_hh.tie(rnn.weights(0).weight_hh);
+  const bool frozen = trial.kind == Trial::lowest_frozen;
+  for (Parameter* weight : {&rnn.weights(0).weight_ih, &rnn.weights(0).weight_hh,
+                            &rnn.weights(0).bias_ih, &rnn.weights(0).bias_hh})
+    weight->set_requires_grad(!frozen);
+  Tensor x = randn({length, 1, trial.hidden}, {dtype}).set_requires_grad(!frozen);
+  const Tensor h = randn({trial.layers, 1, trial.hidden}, {dtype}).set_requires_grad();
+  const Tensor ids = randint({length, 1}, 0, 20);
+  const auto repeated = [batch](const Tensor& one) { return cat(std::vector(batch, one), 1); };
+
+  const auto [output, state] =
+      rnn(trial.kind == Trial::looked_up ? lookup(slice(squeeze(x, 1), 0, 0, 20), repeated(ids))
+                                         : repeated(x),
+          {trial.kind == Trial::carried ? repeated(h) : Tensor()});
+  std::vector results{select(output, 1, 0), select(state.h, 1, 0)};
+  const Tensor loss = mean(sin(results[0])) + mean(square(results[1]));
+  loss.backward({.keep_graph = true});
+  loss.backward();
+  std::vector leaves = rnn.parameters();
+  leaves.insert(leaves.end(), {x, h});
+  for (const Tensor& leaf : leaves) {
+    if (leaf.grad().defined()) results.push_back(leaf.grad());
+  }
+  return results;
+}
+
+TEST_CASE("a wavefront gives what a batch does, and the same bits on any number of threads") {
+  for (const Trial& trial :
+       {Trial{Cell::lstm, 90, 2, Trial::plain}, Trial{Cell::gru, 50, 3, Trial::carried},
+        Trial{Cell::lstm, 20, 3, Trial::carried}, Trial{Cell::gru, 100, 2, Trial::tied},
+        Trial{Cell::rnn, 33, 3, Trial::lowest_frozen},
+        Trial{Cell::rnn, 160, 2, Trial::looked_up}}) {
+    const auto on = [&](int count, Index batch, DType dtype) {
+      const WithThreads threads(count);
+      return trained_on(trial, batch, dtype);
+    };
+    const auto all_near = [](const std::vector<Tensor>& actual, const std::vector<Tensor>& expected,
+                             double tolerance) {
+      REQUIRE(actual.size() == expected.size());
+      for (std::size_t i = 0; i < actual.size(); ++i)
+        CHECK(near(actual[i], expected[i], tolerance));
+    };
+    all_near(on(2, 1, DType::float64), on(2, 2, DType::float64), 1e-13);
+    for (const int count : {2, 3})
+      all_near(on(count, 1, DType::float32), on(1, 1, DType::float32), 0);
+  }
 }
 
 }  // namespace
