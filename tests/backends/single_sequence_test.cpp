@@ -148,5 +148,17 @@ TEST_CASE("a wavefront gives what a batch does, and the same bits on any number 
   }
 }
 
+TEST_CASE("a frozen weight that a wavefront's backward pass does not read may change before it") {
+  nn::LSTM lstm(width, 4, {.layers = 2});
+  const Tensor& frozen = lstm.weights(0).weight_ih.set_requires_grad(false);
+  const Tensor x = randn({steps, 1, width});
+  sum(lstm(x).output).backward();
+  const Tensor once = clone(lstm.weights(0).weight_hh.grad());
+  const Tensor loss = sum(lstm(x).output);
+  frozen.assign(zeros({}));
+  loss.backward();
+  CHECK(same(lstm.weights(0).weight_hh.grad(), 2 * once));
+}
+
 }  // namespace
 }  // namespace ferry::test

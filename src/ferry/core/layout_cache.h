@@ -30,6 +30,7 @@ class LayoutCache {
       return Pointer();
     };
     if (Pointer found = find()) return found;
+    if (count_ == entries_.size()) return make();
     const std::scoped_lock lock(mutex_);
     if (Pointer found = find()) return found;
     Pointer made = make();

@@ -16,8 +16,8 @@ class Subwords {
   /// From what `serialized` gave.
   explicit Subwords(std::string_view bytes);
   /// Learns `count` pieces from both sides together: fewer if the words run out of merges, and more
-  /// if they have more characters than that. Only the first 16 KiB of a sentence count. The same
-  /// pairs always give the same pieces.
+  /// if they have more characters than that. Only the first 16 KiB of a sentence's words count. The
+  /// same pairs always give the same pieces.
   static Subwords learn(const Pairs& pairs, Index count);
 
   explicit operator bool() const { return model_ != nullptr; }
@@ -29,7 +29,8 @@ class Subwords {
   /// commonest first. With subwords, all their characters follow, which spell the rest.
   std::vector<std::string> symbols_for(const Sentences& sentences, Index min_count) const;
 
-  /// For any vocabulary, and with no subwords yet, for any that could be learned.
+  /// A lower bound for any vocabulary. With no subwords yet, it holds for any that could be
+  /// learned.
   Index fewest_pieces(std::string_view word) const;
   /// The pieces of a word. One that `vocabulary` lacks is cut into the longest that it has, or else
   /// into characters.

@@ -69,7 +69,7 @@ RecurrentResult by_scans(const RecurrentLayers& layers, const Shape& state_shape
   const Shape output_shape{rows.size(0), layers.hidden()};
   Scan scan{
       .cell = cell, .starts = layers.packing.starts(), .from_zero = !layers.initial.h.defined()};
-  const bool wavefront = Wavefront::suits(layers);
+  const bool wavefront = Wavefront::suits(layers, training);
   std::vector<Scan> waiting;
   std::vector<Kept> kept;
   Array input = rows;
@@ -98,7 +98,7 @@ RecurrentResult by_scans(const RecurrentLayers& layers, const Shape& state_shape
     }
 
     if (training) {
-      kept.push_back({scan, input, w.weight_ih.array(), w.weight_hh.array(), {}});
+      kept.push_back({scan, input, w.weight_ih.array(), w.weight_hh.array(), {}, input.size(1)});
       if (source && by_table) {
         kept.back().input = source->table.array();
         kept.back().ids = source->ids.array();

@@ -44,8 +44,9 @@ class OwnSums {
  public:
   /// The thread that will free them allocates them.
   OwnSums(const Kept& kept, const WeightGradients& totals) : totals_(totals) {
-    const Shape bias{kept.scan.gates.size(1)};
-    const std::array shapes{kept.weight_ih->shape(), kept.weight_hh->shape(), bias, bias};
+    const Index gates = kept.scan.gates.size(1);
+    const std::array<Shape, 4> shapes{
+        {{gates, kept.inputs}, {gates, kept.scan.hidden()}, {gates}, {gates}}};
     for (std::size_t i = 0; i < sums_.size(); ++i) {
       if (totals[i]) sums_[i].buffer(kept.scan.gates, shapes[i]);
     }

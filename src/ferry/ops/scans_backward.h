@@ -15,6 +15,7 @@ struct Kept {
   Scan scan;
   Saved input, weight_ih, weight_hh;
   Saved ids;  ///< defined if `input` is a table, of which these rows were read
+  Index inputs;
 };
 
 /// The node for cells that have run forwards, in a wavefront or one after the other.

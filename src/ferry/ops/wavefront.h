@@ -28,13 +28,18 @@ struct Stretch {
 class Wavefront {
  public:
   /// The number of threads has no say, because the order of some sums depends on the answer.
-  static bool suits(const RecurrentLayers& layers) {
-    constexpr std::size_t largest_unshared_weight = 512 << 10;
-    constexpr Index most_steps = 1 << 14;  // since all layers' gates are held at once
-    const Index steps = layers.rows.array().size(0);
-    return layers.packing.batch() == 1 && steps >= 4 * shortest_stretch && steps <= most_steps &&
-           layers.directions == 1 && layers.cells.size() > 1 && layers.rows.device().is_host() &&
-           layers.cells.front().weight_hh.array().bytes() <= largest_unshared_weight;
+  static bool suits(const RecurrentLayers& layers, bool training) {
+    const Array& rows = layers.rows.array();
+    if (layers.packing.batch() != 1 || rows.size(0) < 4 * shortest_stretch) return false;
+    const Array& weight_ih = layers.cells.front().weight_ih.array();
+    const Array& weight_hh = layers.cells.front().weight_hh.array();
+    // All layers' gates are held at once, as they otherwise are only in training.
+    const std::size_t gate_bytes =
+        layers.cells.size() * rows.size(0) * weight_hh.size(0) * size_of(rows.dtype());
+    // Products with larger weights are shared among all cores.
+    const bool small = std::max(weight_ih.bytes(), weight_hh.bytes()) <= 512 << 10;
+    return small && layers.directions == 1 && layers.cells.size() > 1 && rows.device().is_host() &&
+           (training || gate_bytes <= 32 << 20);
   }
 
   Wavefront(const Scan& any, Index layers)

@@ -22,7 +22,8 @@ struct EvenParts {
 };
 
 /// The left operand in blocks. One stays in the second-level cache, with the next, while the panels
-/// go by. Their depth decides the order of the sums, so it must not depend on the number of rows.
+/// go by. Their depth decides the order of the sums, so it must not depend on which rows a thread
+/// has.
 template <class T>
 class Blocks {
  public:

@@ -11,7 +11,8 @@ inline constexpr std::size_t private_cache = 512 << 10;
 inline constexpr Index deepest_block = Index{128} * tile_packets;
 
 /// c = a b, plus `bias` in every row or plus the old c. Each element is summed in the same order
-/// whatever the number of rows or threads, so a sentence gives the same bits in any batch.
+/// whatever the number of threads, and for dense rows of `a` whatever their number, so a sentence
+/// gives the same bits in any batch.
 template <class T>
 struct Product {
   Matrix<T> a;
