@@ -65,6 +65,7 @@ TEST_CASE("threads that step through one model each get their own result") {
   {
     const WithThreads threads(2);
     std::vector<std::jthread> users;
+    users.reserve(results.size());
     for (Index i = 0; i < inputs.size(0); ++i)
       users.emplace_back([&, i] { results[i] = stepped(lstm, inputs[i]); });
   }
