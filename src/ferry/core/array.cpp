@@ -6,6 +6,11 @@
 
 namespace ferry {
 
+Array::Array(const Array& other) = default;
+Array& Array::operator=(const Array& other) = default;
+Array& Array::operator=(Array&& other) noexcept = default;
+Array::~Array() = default;
+
 /// Contiguous.
 Array::Array(std::shared_ptr<Storage> storage, Index byte_offset, DType dtype, const Shape& shape)
     : storage_(std::move(storage)),

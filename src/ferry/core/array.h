@@ -11,6 +11,12 @@ class Array {
  public:
   // GCC would clear a defaulted one with a slow string instruction.
   Array() {}  // NOLINT(modernize-use-equals-default)
+  // Inline, these would be much of the library's code.
+  Array(const Array& other);
+  Array(Array&& other) noexcept = default;
+  Array& operator=(const Array& other);
+  Array& operator=(Array&& other) noexcept;
+  ~Array();
 
   /// Contiguous, with unspecified contents.
   static Array empty(const Shape& shape, DType dtype, Device device);
