@@ -72,21 +72,12 @@ Matrix<T> compact(const Matrix<T>& a, T* scratch) {
   return {scratch, a.rows, a.columns, 1, compact_stride<T>};
 }
 
-/// The second-level cache delivers one packed panel at a time nearly twice as fast as several side
-/// by side. That outweighs having few sums, if they are wide.
-template <class T>
-bool is_best_streamed(const Product<T>& product) {
-  constexpr Index first_level_cache = (48 << 10) / sizeof(T);
-  return panel_width<T> * sizeof(T) >= 4 * cache_line && product.b.owner &&
-         product.a.columns * product.c.columns > first_level_cache;
-}
-
 /// One block of the left operand, with its place in it, times the panels [first, last).
 template <class T>
 void multiply_block(const Product<T>& product, const Matrix<T>& block, Index top, Index k,
                     Index first, Index last, Lookahead& lookahead) {
   const auto& [a, b, c, bias, accumulate] = product;
-  const Index at_once = is_best_streamed(product) ? 1 : panels_per_tile(a.rows);
+  const Index at_once = panels_per_tile(a.rows);
   const bool ends_wide =
       at_once == 1 && last - first > 1 && c.columns - (last - 1) * panel_width<T> <= lanes<T>;
   const EvenParts usual_tiles(block.rows, tile_rows);

@@ -42,12 +42,8 @@ class Lookahead {
   void add_strips(const T* data, Index strips, Index length, Index stride, bool to_write = false) {
     if (count_ == capacity || strips == 0) return;
     constexpr Index size = sizeof(T);
-    // Strips that start within a line reach into one more.
-    const Index offset = (reinterpret_cast<Index>(data) | stride * size) % cache_line;
-    regions_[count_++] = {
-        reinterpret_cast<const std::byte*>(data), strips,
-        ceil_div(length * size, cache_line) + (offset != 0 && stride != length ? 1 : 0),
-        stride * size, to_write};
+    regions_[count_++] = {reinterpret_cast<const std::byte*>(data), strips,
+                          ceil_div(length * size, cache_line), stride * size, to_write};
   }
 
   template <class T>
