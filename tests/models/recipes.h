@@ -10,8 +10,8 @@ namespace ferry::test {
 
 using namespace models;
 
-inline Pairs digits(Index count = 40) {
-  Generator generator{1};
+inline Pairs digits(Index count = 40, std::uint64_t seed = 1) {
+  Generator generator{seed};
   return reversed_digits(count, generator);
 }
 
@@ -24,11 +24,13 @@ inline Pairs raw_pairs() {
   return pairs;
 }
 
-inline Text prose() {
+inline Text repeated(std::string_view piece, int times) {
   std::string text;
-  for (int i = 0; i < 10; ++i) text += "the quick brown fox\n";
+  for (int i = 0; i < times; ++i) text += piece;
   return Text(LineReader::of(text, "text.txt"));
 }
+
+inline Text prose() { return repeated("the quick brown fox\n", 10); }
 
 inline Recipe small(const std::string& preset) {
   return {.preset = preset,

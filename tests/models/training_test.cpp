@@ -3,26 +3,12 @@
 #include <ferry/models/demo.h>
 #include <ferry/models/evaluate.h>
 
-#include "support.h"
+#include "recipes.h"
 
 namespace ferry::test {
 namespace {
 
-using namespace models;
 namespace fs = std::filesystem;
-
-Text repeated(std::string_view piece, int times) {
-  std::string text;
-  for (int i = 0; i < times; ++i) text += piece;
-  return Text(LineReader::of(text, "text.txt"));
-}
-
-Text prose() { return repeated("the quick brown fox\n", 10); }
-
-Pairs digits(std::uint64_t seed = 1) {
-  Generator generator{seed};
-  return reversed_digits(40, generator);
-}
 
 /// With `prose` or `digits`, an epoch has 5 steps.
 Recipe small(Index steps) {
@@ -172,8 +158,8 @@ TEST_CASE("an earlier run is never overwritten") {
   const auto before = contents(folder.path());
 
   CHECK_FAILS(run(prepare(small(9), digits()), {folder.path()}), "earlier run", "--resume");
-  CHECK_FAILS(run(prepare(small(9), digits(2)), resume), "data has changed");
-  CHECK_FAILS(run(prepare(small(9), digits(), digits(2)), resume), "data has changed");
+  CHECK_FAILS(run(prepare(small(9), digits(40, 2)), resume), "data has changed");
+  CHECK_FAILS(run(prepare(small(9), digits(), digits(40, 2)), resume), "data has changed");
   CHECK_FAILS(run(prepare(small(9), prose()), resume), "model seq2seq, not char-rnn");
   const auto resume_with = [&](auto Recipe::* setting, auto value) {
     Recipe recipe = small(9);
