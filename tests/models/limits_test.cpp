@@ -121,19 +121,16 @@ TEST_CASE("a pair that is too long is refused before the first step, and by eval
     pairs.add(source, target);
     return pairs;
   };
-  const Pairs wide = with(times(2001, "a "), times(2000, "c "));
-  CHECK_FAILS(prepare(tiny(), wide, few_pairs()), "few.tsv, line 5", "2001 and 2000", "4000000");
+  const Pairs wide = with(times(10'001, "a "), times(10'000, "c "));
+  CHECK_FAILS(prepare(tiny(), wide, few_pairs()), "few.tsv, line 5", "10001 and 10000",
+              "100000000");
   CHECK_FAILS(prepare(tiny(), few_pairs(), wide), "few.tsv, line 5");
   const Job job = prepare(tiny(), few_pairs());
   CHECK_FAILS(evaluate(std::get<Seq2Seq>(job.task->model).eval(), with("a", times(20'001, "c "))),
               "few.tsv, line 5", "20001");
-
-  Recipe pieces = tiny();
-  pieces.subwords = 1;
-  CHECK_FAILS(prepare(pieces, with(times(9000, "xy "), "c"), few_pairs()), "line 5", "20000");
 }
 
-TEST_CASE("a pair that no subwords can shorten enough is refused before any are learned") {
+TEST_CASE("with subwords, a pair is measured in characters, which need none to be learned") {
   const auto with = [](Index source_characters, Index target_characters) {
     Pairs pairs = few_pairs();
     pairs.add(times(source_characters, "é"), times(target_characters, "c"));
@@ -141,18 +138,21 @@ TEST_CASE("a pair that no subwords can shorten enough is refused before any are 
   };
   Recipe recipe = tiny();
   recipe.subwords = 100;
-  CHECK_FAILS(prepare(recipe, with(320'000, 1), few_pairs()), "line 5", "at the least, is 20001");
-  CHECK_FAILS(prepare(recipe, few_pairs(), with(1, 320'000)), "line 5", "at the least, is 20001");
-  CHECK_FAILS(prepare(recipe, with(32'000, 31'999), few_pairs()), "2001 and 2000 subwords");
-  CHECK_NOTHROW(check_subword_lengths(with(319'999, 1)));
+  CHECK_FAILS(prepare(recipe, with(20'000, 1), few_pairs()), "line 5", "characters", "is 20001");
+  CHECK_FAILS(prepare(recipe, few_pairs(), with(1, 20'000)), "line 5", "characters", "is 20001");
+  CHECK_FAILS(prepare(recipe, with(10'000, 9999), few_pairs()), "10001 and 10000 characters");
   CHECK_NOTHROW(prepare(tiny(), with(320'000, 1), few_pairs()));
+
+  recipe.subwords = 1;  // so that each character is a token
+  const Job job = prepare(recipe, with(19'999, 1), with(19'999, 1));
+  CHECK_FAILS(evaluate(std::get<Seq2Seq>(job.task->model).eval(), with(1, 20'000)), "characters");
 }
 
 TEST_CASE("subwords are learned from the start of a long sentence, and spell all of it") {
-  for (const std::string_view word : {"ab", "ab "}) {
+  for (const std::string_view word : {"abcd", "üü "}) {
     const auto ending_in = [word](std::string_view end) {
       Pairs pairs = few_pairs();
-      pairs.add(times(8192, word) + times(100, end), "c");
+      pairs.add(times(4096, word) + times(100, end), "c");
       return pairs;
     };
     CHECK(Subwords::learn(ending_in("xy"), 30).serialized() ==

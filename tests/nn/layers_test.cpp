@@ -289,6 +289,16 @@ TEST_CASE("a bidirectional batch of lengths 3, 1, 5 equals three runs alone") {
   });
 }
 
+TEST_CASE("additive attention to a memory that is too large for all queries at once") {
+  const NoGrad no_grad;
+  const nn::Attention attention(nn::Score::additive, 32);
+  const auto memory = attention.remember(randn({1 << 17, 1, 32}));
+  const Tensor queries = randn({5, 1, 32});
+  const Tensor weights = attention.look(queries, memory).weights;
+  for (const Index i : {0, 3, 4})
+    CHECK(same(weights[i], attention.look(queries[i], memory).weights));
+}
+
 TEST_CASE("left and right padding give the same results, with and without gradients") {
   for_each_device([](Device device) {
     for (const Cell cell : cells) {

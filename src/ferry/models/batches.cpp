@@ -51,15 +51,15 @@ void check_pair(const Pairs& pairs, Index row, Index source, Index target, std::
                 ": the product of its ", source, " and ", target, ' ', unit);
 }
 
-/// For each sentence.
-std::vector<Index> fewest_subwords(const Sentences& sentences, const Subwords& subwords) {
-  std::vector<Index> of_word(sentences.words().size());  // 0 until a sentence has it
+/// Of each sentence, with a space before each word.
+std::vector<Index> count_characters(const Sentences& sentences) {
+  std::vector<Index> of_word;
+  for (std::string_view word : sentences.words().symbols()) {
+    for (of_word.push_back(1); !word.empty(); ++of_word.back()) take_character(word);
+  }
   std::vector<Index> sums(sentences.size());
   for (Index row = 0; row < sentences.size(); ++row) {
-    for (const Id word : sentences[row]) {
-      if (of_word[word] == 0) of_word[word] = subwords.fewest_pieces(sentences.words()[word]);
-      sums[row] += of_word[word];
-    }
+    for (const Id word : sentences[row]) sums[row] += of_word[word];
   }
   return sums;
 }
@@ -102,11 +102,11 @@ void check_lengths(const Pairs& pairs, Index first) {
   }
 }
 
-void check_subword_lengths(const Pairs& pairs, const Subwords& subwords) {
-  const std::vector<Index> sources = fewest_subwords(pairs.source, subwords);
-  const std::vector<Index> targets = fewest_subwords(pairs.target, subwords);
+void check_characters(const Pairs& pairs) {
+  const std::vector<Index> sources = count_characters(pairs.source);
+  const std::vector<Index> targets = count_characters(pairs.target);
   for (Index row = 0; row < pairs.size(); ++row) {
-    check_pair(pairs, row, sources[row], targets[row], "subwords, at the least,");
+    check_pair(pairs, row, sources[row], targets[row], "characters to cut into subwords");
   }
 }
 

@@ -28,9 +28,9 @@ struct PairBatch {
 
 /// Throws, naming its line, if a pair from `first` on is too long to train on or to score.
 void check_lengths(const Pairs& pairs, Index first = 0);
-/// The same, before they are split, if a pair is sure to be too long in these subwords, or with
-/// none given in any that could be learned.
-void check_subword_lengths(const Pairs& pairs, const Subwords& subwords = {});
+/// The same for pairs that are to be cut into subwords. Each character could become one, and
+/// counting those needs no subwords, which take seconds to learn.
+void check_characters(const Pairs& pairs);
 
 /// Makes batches of a corpus for a model's vocabularies. The corpus must outlive it.
 class PairEncoder {

@@ -12,8 +12,7 @@ namespace {
 
 /// The trainer skips long words, and a language without spaces has no others.
 constexpr Index chunk_bytes = 1024;
-/// Of each sentence. The trainer takes seconds for a megabyte of words that never repeat, and a
-/// sentence that is too long can only be refused after that.
+/// Of each sentence. The trainer takes seconds for a megabyte of words that never repeat.
 constexpr Index counted_bytes = 16 << 10;
 
 /// Up to the end of the character that the last of them is in.

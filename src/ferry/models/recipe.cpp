@@ -196,17 +196,12 @@ Subwords subwords_for(const Recipe& recipe, const PairPreset& preset, const Pair
     refuse_change("subwords", recipe);
   }
   if (earlier ? !earlier->subwords : count == 0) return {};
-  const auto check_with = [&](const Subwords& subwords) {
-    for (const Pairs* pairs : {&training, &validation}) check_subword_lengths(*pairs, subwords);
-  };
-  check_with({});
+  for (const Pairs* pairs : {&training, &validation}) check_characters(*pairs);
   const Subwords& given = earlier ? earlier->subwords : recipe.learned_subwords;
   if (given && recipe.subwords && count != given.size()) {
     notes.push_back(text_of("the model keeps its ", given.size(), " subwords"));
   }
-  Subwords subwords = given ? given : Subwords::learn(training, count);
-  check_with(subwords);
-  return subwords;
+  return given ? given : Subwords::learn(training, count);
 }
 
 Seq2Seq model_for(const Recipe& recipe, const PairPreset& preset, const Pairs& training,
@@ -307,7 +302,6 @@ Job prepare(const Recipe& recipe, Pairs training, std::optional<Pairs> validatio
   const PairPreset& preset = preset_of(recipe, pair_presets());
   Job job{nullptr, with_choices(preset.training, recipe), {}};
   divide(recipe, training, validation, job.notes);
-  check_lengths(training);  // in words, before any time goes to subwords
   Seq2Seq model = model_for(recipe, preset, training, *validation, job.notes);
   job.notes.push_back(text_of("seq2seq on ", recipe.device, ": ", model.parameter_count(),
                               " parameters, ", model.source_vocabulary.size(), " source and ",

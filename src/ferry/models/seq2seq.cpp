@@ -91,6 +91,7 @@ Seq2Seq::Seq2Seq(const Seq2SeqConfig& c, Vocabulary source_words, Vocabulary tar
 }
 
 Pairs Seq2Seq::split(Pairs pairs) const {
+  if (subwords) check_characters(pairs);
   pairs.source = subwords.split(std::move(pairs.source), source_vocabulary);
   pairs.target = subwords.split(std::move(pairs.target), target_vocabulary);
   return pairs;

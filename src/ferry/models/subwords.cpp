@@ -36,13 +36,6 @@ std::string_view longest_known(std::string_view text, const Vocabulary& vocabula
 
 Subwords::Subwords(std::string_view bytes) : model_(std::make_shared<Merges>(bytes)) {}
 
-Index Subwords::fewest_pieces(std::string_view word) const {
-  if (model_) return std::ssize(merged(word));
-  Index characters = 0;
-  for (; !word.empty(); ++characters) take_character(word);
-  return characters / longest_piece + 1;  // with the mark for its start
-}
-
 Index Subwords::size() const { return model_ ? model_->size() : 0; }
 
 std::string Subwords::serialized() const { return model_ ? model_->serialized() : ""; }

@@ -29,9 +29,6 @@ class Subwords {
   /// commonest first. With subwords, all their characters follow, which spell the rest.
   std::vector<std::string> symbols_for(const Sentences& sentences, Index min_count) const;
 
-  /// A lower bound for any vocabulary. With no subwords yet, it holds for any that could be
-  /// learned.
-  Index fewest_pieces(std::string_view word) const;
   /// The pieces of a word. One that `vocabulary` lacks is cut into the longest that it has, or else
   /// into characters.
   std::vector<std::string> split(std::string_view word, const Vocabulary& vocabulary) const;

@@ -35,7 +35,15 @@ void check_padding(std::string_view layer, const Tensor& padding, Index batch, I
 /// For batch-major queries that have been projected.
 Attended additive_attention(const Linear& score, const Tensor& queries,
                             const Attention::Memory& memory) {
-  Tensor scores = squeeze(score(tanh(unsqueeze(queries, 2) + unsqueeze(memory.keys, 1))), -1);
+  // A few queries at a time, since each takes as much memory as all the keys.
+  const Index at_once =
+      std::max<Index>(1, (Index{1} << 24) / std::max<Index>(1, memory.keys.count()));
+  std::vector<Tensor> parts;
+  for (Index first = 0; first == 0 || first < queries.size(1); first += at_once) {
+    const Tensor some = slice(queries, 1, first, first + at_once);
+    parts.push_back(squeeze(score(tanh(unsqueeze(some, 2) + unsqueeze(memory.keys, 1))), -1));
+  }
+  Tensor scores = cat(parts, 1);
   if (memory.padding.defined()) {
     scores = masked_fill(scores, unsqueeze(memory.padding, 1), -INFINITY);
   }
