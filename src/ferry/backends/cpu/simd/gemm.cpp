@@ -27,8 +27,8 @@ struct EvenParts {
 template <class T>
 class Blocks {
  public:
-  explicit Blocks(const Matrix<T>& a)
-      : depths(a.columns, depth_for(a.column_stride)),
+  Blocks(const Matrix<T>& a, const Panels<T>& b)
+      : depths(a.columns, depth_for(a, b)),
         rows(a.rows, depths.size(0) > 256 ? 16 * tile_rows : 32 * tile_rows),
         a_(a) {}
 
@@ -51,9 +51,13 @@ class Blocks {
   EvenParts depths, rows;
 
  private:
-  /// Columns that are pages apart do best if a tile's share of them stays in the first-level cache.
-  static Index depth_for(Index stride) {
-    return stride == 1 ? deepest_block : stride * sizeof(T) < 4096 ? 256 : 128;
+  /// A transposed left operand takes a cache line for each step in depth. So its tiles do best if
+  /// they and the panel stay in the first-level cache, which a panel with gaps between rows cannot.
+  static Index depth_for(const Matrix<T>& a, const Panels<T>& b) {
+    if (a.column_stride == 1) return deepest_block;
+    const Index usual = a.column_stride * sizeof(T) < 4096 ? 256 : 128;
+    constexpr Index cached = (16 << 10) / (panel_width<T> * sizeof(T));
+    return b.row_stride <= widest_cached_stride<T> ? std::min(usual, cached) : usual;
   }
 
   Matrix<T> a_;
@@ -94,25 +98,27 @@ void multiply_block(const Product<T>& product, const Matrix<T>& block, Index top
     const Index packets = ceil_div(columns, lanes<T>);
     const T* right = b.at(panel, k);
     const T* next = end < last ? b.at(end, k) : b.at(first, next_k);
-    for (Index part = 0; part < tiles.parts; ++part) {
+    for (Index part = 0, stop = 0; part < tiles.parts; part = stop) {
+      stop = part < tiles.larger ? tiles.larger : tiles.parts;
       T* out = c.at(top + tiles.start(part), column);
-      tile_kernel<T>(tiles.size(part),
-                     packets)({.a = block.at(tiles.start(part), 0),
-                               .a_row_stride = block.row_stride,
-                               .a_column_stride = block.column_stride,
-                               .b = right,
-                               .b_row_stride = b.row_stride,
-                               .b_panel_stride = b.panel_stride,
-                               .b_upcoming = next - right + part % tile_packets * lanes<T>,
-                               .fetch = lookahead.take(),
-                               .c = out,
-                               .c_row_stride = c.row_stride,
-                               .addend = adds_to_c ? out
-                                         : bias    ? bias + column
-                                                   : nullptr,
-                               .addend_row_stride = adds_to_c ? c.row_stride : 0,
-                               .depth = block.columns,
-                               .last_width = static_cast<int>(columns - (packets - 1) * lanes<T>)});
+      const Tiles<T> alike{.first = part,
+                           .last = stop,
+                           .a = block.at(tiles.start(part), 0),
+                           .a_row_stride = block.row_stride,
+                           .a_column_stride = block.column_stride,
+                           .b = right,
+                           .b_row_stride = b.row_stride,
+                           .b_panel_stride = b.panel_stride,
+                           .b_upcoming = next - right,
+                           .c = out,
+                           .c_row_stride = c.row_stride,
+                           .addend = adds_to_c ? out
+                                     : bias    ? bias + column
+                                               : nullptr,
+                           .addend_row_stride = adds_to_c ? c.row_stride : 0,
+                           .depth = block.columns,
+                           .last_width = static_cast<int>(columns - (packets - 1) * lanes<T>)};
+      tile_kernel<T>(tiles.size(part), packets)(alike, lookahead);
     }
   }
 }
@@ -121,7 +127,7 @@ void multiply_block(const Product<T>& product, const Matrix<T>& block, Index top
 template <class T>
 void multiply_panels(const Product<T>& product, Index first, Index last, Lookahead& lookahead) {
   const Matrix<T>& a = product.a;
-  const Blocks<T> blocks(a);
+  const Blocks<T> blocks(a, product.b);
   std::optional<Storage> scratch;
   if (a.row_stride == 1 && is_awkward_stride(a.column_stride * sizeof(T))) {
     scratch.emplace(Device::cpu(), compact_stride<T> * blocks.depths.size(0) * sizeof(T));

@@ -5,6 +5,7 @@
 #include <ferry/backends/cpu/parallel.h>
 
 #include <cstddef>
+#include <cstdint>
 
 namespace ferry::cpu {
 
@@ -42,8 +43,13 @@ class Lookahead {
   void add_strips(const T* data, Index strips, Index length, Index stride, bool to_write = false) {
     if (count_ == capacity || strips == 0) return;
     constexpr Index size = sizeof(T);
+    // A strip that starts within a line may end in one more, unless the next strip has that.
+    const Index offset = reinterpret_cast<std::uintptr_t>(data) % cache_line;
+    const Index lead = length == stride                  ? 0
+                       : stride * size % cache_line == 0 ? offset
+                                                         : cache_line - size;
     regions_[count_++] = {reinterpret_cast<const std::byte*>(data), strips,
-                          ceil_div(length * size, cache_line), stride * size, to_write};
+                          ceil_div(lead + length * size, cache_line), stride * size, to_write};
   }
 
   template <class T>

@@ -60,8 +60,8 @@ template <class T>
 Panels<T> Panels<T>::of(const Matrix<T>& matrix, Index rows, const Storage& storage) {
   // A row's last packet is read whole, so it must not pass the end of the memory.
   const T* end = matrix.at(matrix.rows - 1, ceil_div(matrix.columns, lanes<T>) * lanes<T>);
-  const bool is_nearly_packed =
-      matrix.row_stride <= 4 * panel_width<T> && matrix.row_stride % lanes<T> == 0;
+  const Index widest = rows <= 1024 ? 4 * panel_width<T> : widest_cached_stride<T>;
+  const bool is_nearly_packed = matrix.row_stride <= widest && matrix.row_stride % lanes<T> == 0;
   if ((rows <= most_rows_unpacked || is_nearly_packed) && matrix.column_stride == 1 &&
       reinterpret_cast<const std::byte*>(end) <= storage.address() + storage.capacity()) {
     return {matrix.data, panel_width<T>, matrix.row_stride, nullptr};

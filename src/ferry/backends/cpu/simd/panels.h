@@ -13,6 +13,10 @@ inline constexpr int tile_packets = EIGEN_ARCH_DEFAULT_NUMBER_OF_REGISTERS >= 32
 template <class T>
 inline constexpr Index panel_width = Index{tile_packets} * lanes<T>;
 
+/// Rows of a panel that are further apart than this crowd a few sets of the first-level cache.
+template <class T>
+inline constexpr Index widest_cached_stride = 3 * panel_width<T>;
+
 template <class T>
 struct Matrix {
   T* data;

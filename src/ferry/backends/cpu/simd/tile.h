@@ -6,14 +6,15 @@
 
 namespace ferry::cpu {
 
+/// Tiles of one size, each below the one before. The pointers are for the first.
 template <class T>
-struct Tile {
+struct Tiles {
+  Index first, last;  ///< their numbers among all that share this panel
   const T* a;
   Index a_row_stride, a_column_stride;
   const T* b;
   Index b_row_stride, b_panel_stride;
-  Index b_upcoming;  ///< from b to a part of the next panel, to fetch meanwhile
-  Region fetch;      ///< likewise; it has at most `depth` cache lines
+  Index b_upcoming;  ///< from b to the next panel, which each tile fetches a part of
   T* c;
   Index c_row_stride;
   const T* addend;  ///< c, a bias with a stride of 0, or null
@@ -22,61 +23,78 @@ struct Tile {
   int last_width;  ///< of the last packet in each row
 };
 
-template <class T, int Rows, int Packets>
-[[gnu::flatten]] void multiply_tile(const Tile<T>& tile) {
-  constexpr int width = lanes<T>;
-  constexpr bool has_time_to_fetch = Rows >= fewest_rows_to_fetch;
-  Packet<T> sums[Rows][Packets];
-#pragma GCC unroll 16
-  for (int i = 0; i < Rows; ++i) {
-#pragma GCC unroll 16
-    for (int j = 0; j < Packets; ++j) {
-      sums[i][j] = 0;
-      __builtin_prefetch(tile.c + i * tile.c_row_stride + j * width, 1);
-    }
-  }
+/// Moves a pointer in a way that the compiler cannot follow. It would otherwise keep an address on
+/// the stack for each packet of a tile.
+template <class T>
+void step(T*& pointer, Index stride) {
+  pointer += stride;
+  asm("" : "+r"(pointer));
+}
 
-  const T* a = tile.a;
-  const T* b = tile.b;
+/// Calls `use(sum, address, width)` for each packet of a tile, and leaves `row` below it.
+template <class T, int Rows, int Packets>
+void for_each_sum(Packet<T> (&sums)[Rows][Packets], auto*& row, Index stride, auto last_width,
+                  auto use) {
+#pragma GCC unroll 16
+  for (int i = 0; i < Rows; ++i, step(row, stride)) {
+#pragma GCC unroll 16
+    for (int j = 0; j < Packets - 1; ++j) use(sums[i][j], row + j * lanes<T>, Whole{});
+    use(sums[i][Packets - 1], row + (Packets - 1) * lanes<T>, last_width);
+  }
+}
+
+template <class T, int Rows, int Packets>
+void sum_tile(Packet<T> (&sums)[Rows][Packets], const Tiles<T>& tiles, Index number,
+              Lookahead& lookahead) {
+  constexpr bool has_time_to_fetch = Rows >= fewest_rows_to_fetch;
+  const T* a = tiles.a + (number - tiles.first) * Rows * tiles.a_row_stride;
+  const T* b = tiles.b;
+  const Index upcoming = tiles.b_upcoming + (number & (tile_packets - 1)) * lanes<T>;
   const auto advance = [&] {
-    if (has_time_to_fetch) __builtin_prefetch(b + tile.b_upcoming, 0, 2);
+    if (has_time_to_fetch) __builtin_prefetch(b + upcoming, 0, 2);
     Packet<T> right[Packets];
 #pragma GCC unroll 16
     for (int j = 0; j < Packets; ++j)
-      right[j] = load(b + j / tile_packets * tile.b_panel_stride + j % tile_packets * width);
+      right[j] = load(b + j / tile_packets * tiles.b_panel_stride + j % tile_packets * lanes<T>);
 #pragma GCC unroll 16
     for (int i = 0; i < Rows; ++i) {
-      const Packet<T> left = a[i * tile.a_row_stride];
+      const Packet<T> left = a[i * tiles.a_row_stride];
 #pragma GCC unroll 16
       for (int j = 0; j < Packets; ++j) sums[i][j] = multiply_add(left, right[j], sums[i][j]);
     }
-    a += tile.a_column_stride, b += tile.b_row_stride;
+    step(a, tiles.a_column_stride), step(b, tiles.b_row_stride);
   };
-  Index remaining = tile.depth;
+  Index remaining = tiles.depth;
   if constexpr (has_time_to_fetch) {
-    tile.fetch.fetch_between(advance);
-    remaining -= tile.fetch.lines();
+    const Region helping = lookahead.take();
+    helping.fetch_between(advance);
+    remaining -= helping.lines();
   }
   for (; remaining > 0; --remaining) advance();
+}
 
-  const auto finish = [&sums, tile](auto last_width) {
-#pragma GCC unroll 16
-    for (int i = 0; i < Rows; ++i) {
-      const auto put = [&](int j, auto count) {
-        Packet<T> sum = sums[i][j];
-        if (tile.addend)
-          sum = sum + load(tile.addend + i * tile.addend_row_stride + j * width, count);
-        store(tile.c + i * tile.c_row_stride + j * width, sum, count);
-      };
-#pragma GCC unroll 16
-      for (int j = 0; j < Packets - 1; ++j) put(j, Whole{});
-      put(Packets - 1, last_width);
-    }
-  };
-  if (tile.last_width == width) {
-    finish(Whole{});
-  } else {
-    finish(tile.last_width);
+template <class T, int Rows, int Packets>
+[[gnu::flatten]] void multiply_tiles(const Tiles<T>& tiles, Lookahead& lookahead) {
+  T* c = tiles.c;
+  const T* addend = tiles.addend;
+  for (Index number = tiles.first; number < tiles.last; ++number) {
+    Packet<T> sums[Rows][Packets];
+    T* row = c;
+    for_each_sum(sums, row, tiles.c_row_stride, Whole{}, [](Packet<T>& sum, T* at, Whole) {
+      sum = 0;
+      __builtin_prefetch(at, 1);
+    });
+    sum_tile(sums, tiles, number, lookahead);
+
+    const auto finish = [&](auto last_width) {
+      if (tiles.addend) {
+        for_each_sum(sums, addend, tiles.addend_row_stride, last_width,
+                     [](Packet<T>& sum, const T* at, auto width) { sum = sum + load(at, width); });
+      }
+      for_each_sum(sums, c, tiles.c_row_stride, last_width,
+                   [](Packet<T> sum, T* at, auto width) { store(at, sum, width); });
+    };
+    tiles.last_width == lanes<T> ? finish(Whole{}) : finish(tiles.last_width);
   }
 }
 
@@ -90,13 +108,13 @@ constexpr int panels_per_tile(Index rows) {
 inline constexpr int wide_tile_rows = tile_packets == 4 ? 5 : 4;
 
 template <class T>
-using TileKernel = void (*)(const Tile<T>&);
+using TileKernel = void (*)(const Tiles<T>&, Lookahead&);
 
 template <class T, int Rows, int Packets>
 constexpr TileKernel<T> tile_kernel_if_used() {
   if constexpr (Packets <= panels_per_tile(Rows) * tile_packets ||
                 (Packets == tile_packets + 1 && Rows <= wide_tile_rows))
-    return multiply_tile<T, Rows, Packets>;
+    return multiply_tiles<T, Rows, Packets>;
   return nullptr;
 }
 
