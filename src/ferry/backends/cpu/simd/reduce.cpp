@@ -34,22 +34,22 @@ T across_lanes(Packet<T> packet) {
 template <class T, class Next, class Merge>
 [[gnu::flatten]] Packet<T> fold(const T* x, Index count, T start, T neutral, Next next,
                                 Merge merge) {
-  constexpr int chains = 8;
+  constexpr int chains = 4;
   Packet<T> totals[chains];
-  std::ranges::fill(totals, start);
+  for (int i = 0; i < chains; ++i) totals[i] = start;
   Index at = 0;
   for (; at + chains * lanes<T> <= count; at += chains * lanes<T>) {
-    for (int i = 0; i < chains; ++i) totals[i] = next(totals[i], load(x + at + i * lanes<T>));
+    for (int i = 0; i < chains; ++i) {
+      fetch_beyond(x + at + i * lanes<T>);
+      totals[i] = next(totals[i], load(x + at + i * lanes<T>));
+    }
   }
   Packet<T> rest = start;
   for_packets<T>(count - at, [&](Index i, auto width) {
+    fetch_beyond(x + at + i);
     rest = next(rest, load_or(x + at + i, width, neutral));
   });
-  if (at == 0) return rest;
-  for (int half = chains / 2; half > 0; half /= 2) {
-    for (int i = 0; i < half; ++i) totals[i] = merge(totals[i], totals[i + half]);
-  }
-  return merge(totals[0], rest);
+  return merge(merge(merge(totals[0], totals[2]), merge(totals[1], totals[3])), rest);
 }
 
 template <class T, Reduction Kind>
@@ -69,6 +69,7 @@ template <class T, Reduction Kind>
   for (Index at = 0; at < columns; at += lanes<T>) store(totals + at, start);
   for (Index row = 0; row < rows; ++row, x += stride) {
     for_packets<T>(columns, [&](Index at, auto width) {
+      fetch_beyond(x + at);
       store(totals + at, Reducer<Kind>::next(load(totals + at), load(x + at, width)));
     });
   }
