@@ -274,7 +274,6 @@ bool Errand::collect() {
 }
 
 void Errand::run() {
-  __builtin_prefetch(&runs_, 1);
   run_(body_);
   runs_.store(runs_.load(std::memory_order_relaxed) + 1, std::memory_order_release);
 }
