@@ -10,7 +10,7 @@ namespace {
 // for any number of threads.
 constexpr Index run_piece = 8192;
 constexpr Index column_piece = 128;
-constexpr Index columns_at_once = 1024;
+constexpr Index columns_at_once = 2048;
 
 template <class T, Reduction Kind>
 T across_lanes(Packet<T> packet) {
