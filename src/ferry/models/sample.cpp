@@ -1,11 +1,15 @@
 #include <ferry/models/evaluate.h>
 #include <ferry/models/sample.h>
 
+#include <chrono>
+
 namespace ferry::models {
 namespace {
 
 /// Characters stay on the device until there are this many, so that it is rarely waited for.
 constexpr Index burst = 64;
+/// Between writes. A system call for each burst would take up to a tenth of the time.
+constexpr auto pause = std::chrono::milliseconds(10);
 
 std::string spell(const Vocabulary& vocabulary, const Ids& ids) {
   std::string text;
@@ -29,6 +33,7 @@ void sample_text(const CharRnn& model, const SampleRequest& request, Generator& 
   std::string text = spell(model.vocabulary, prime.ids);
   SampleOptions choice = request.choice;
   choice.check = false;  // a burst is checked as a whole
+  std::chrono::steady_clock::time_point written_at;
   for (Index left = request.length; left > 0; left -= burst) {
     std::vector<Tensor> drawn(std::min(left, burst));
     std::vector<Tensor> all_logits;
@@ -40,7 +45,11 @@ void sample_text(const CharRnn& model, const SampleRequest& request, Generator& 
       all_logits.push_back(std::move(logits));
     }
     check_drawable(cat(all_logits));
-    write(std::exchange(text, "") + spell(model.vocabulary, cat(drawn).to_vector<Id>()));
+    text += spell(model.vocabulary, cat(drawn).to_vector<Id>());
+    if (const auto now = std::chrono::steady_clock::now(); now - written_at >= pause) {
+      write(std::exchange(text, ""));
+      written_at = now;
+    }
   }
   if (!text.empty()) write(text);
 }

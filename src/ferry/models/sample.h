@@ -10,7 +10,8 @@ struct SampleRequest {
   SampleOptions choice{};
 };
 
-/// Hands the prime and then the new text to `write`, a few whole characters at a time.
+/// Hands the prime and then the new text to `write` in whole characters, at most every 10 ms and at
+/// the end.
 void sample_text(const CharRnn& model, const SampleRequest& request, Generator& generator,
                  const std::function<void(std::string_view)>& write);
 
