@@ -67,11 +67,24 @@ TEST_CASE("products of every size, layout and mode") {
       for (const Product& large :
            {Product{0, 431, 67, 613}, Product{0, 1, 1031, 617}, Product{0, 5, 523, 1100},
             Product{0, 1031, 1, 617}, Product{0, 413, 1050, 9}, Product{0, 19, 21, 5003},
-            Product{64, 1, 17, 256}, Product{64, 1, 256, 17}, Product{9, 50, 70, 65}}) {
+            Product{0, 1030, 256, 70}, Product{64, 1, 17, 256}, Product{64, 1, 256, 17},
+            Product{9, 50, 70, 65}}) {
         for (int round = 0; round < 2; ++round) check_product(large, {dtype, device});
       }
     }
   });
+}
+
+TEST_CASE("a product has the same bits whether or not its operand ends where its memory does") {
+  const Tensor a = transpose(randn({160, 5}));
+  const Tensor b = randn({160, 200});
+  const Tensor memory = zeros({1 << 15});
+  const auto from = [&](Index start) {
+    const Tensor placed = reshape(slice(memory, 0, start, start + b.count()), b.shape());
+    placed.assign(b);
+    return matmul(a, placed);
+  };
+  CHECK(same(from(0), from(memory.count() - b.count())));
 }
 
 TEST_CASE("views of one parameter do not mistake each other's cached layouts") {

@@ -52,12 +52,12 @@ class Blocks {
 
  private:
   /// A transposed left operand takes a cache line for each step in depth. So its tiles do best if
-  /// they and the panel stay in the first-level cache, which a panel with gaps between rows cannot.
+  /// they and the panel stay in the first-level cache.
   static Index depth_for(const Matrix<T>& a, const Panels<T>& b) {
     if (a.column_stride == 1) return deepest_block;
     const Index usual = a.column_stride * sizeof(T) < 4096 ? 256 : 128;
     constexpr Index cached = (16 << 10) / (panel_width<T> * sizeof(T));
-    return b.row_stride <= widest_cached_stride<T> ? std::min(usual, cached) : usual;
+    return b.has_wide_gaps ? usual : std::min(usual, cached);
   }
 
   Matrix<T> a_;

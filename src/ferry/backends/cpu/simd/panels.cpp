@@ -7,6 +7,8 @@ namespace {
 
 /// Up to this many rows, a product reads each element of the matrix too seldom to repay packing.
 constexpr Index most_rows_unpacked = 4 * tile_rows;
+/// The same for a matrix that is four panels wide.
+constexpr Index most_rows_with_gaps = 1024;
 constexpr Index pack_depth = 64;
 
 /// Rows [first, last) of the panel that starts at `column`, for a matrix with dense rows.
@@ -58,15 +60,21 @@ Panels<T> packed_panels(std::shared_ptr<Storage> storage, Index depth) {
 
 template <class T>
 Panels<T> Panels<T>::of(const Matrix<T>& matrix, Index rows, const Storage& storage) {
+  const bool is_wide = matrix.row_stride > 3 * panel_width<T>;
+  const bool is_nearly_packed =
+      matrix.row_stride % lanes<T> == 0 &&
+      (!is_wide || (matrix.row_stride <= 4 * panel_width<T> && rows <= most_rows_with_gaps));
+  const bool in_place =
+      matrix.column_stride == 1 && (rows <= most_rows_unpacked || is_nearly_packed);
   // A row's last packet is read whole, so it must not pass the end of the memory.
   const T* end = matrix.at(matrix.rows - 1, ceil_div(matrix.columns, lanes<T>) * lanes<T>);
-  const Index widest = rows <= 1024 ? 4 * panel_width<T> : widest_cached_stride<T>;
-  const bool is_nearly_packed = matrix.row_stride <= widest && matrix.row_stride % lanes<T> == 0;
-  if ((rows <= most_rows_unpacked || is_nearly_packed) && matrix.column_stride == 1 &&
-      reinterpret_cast<const std::byte*>(end) <= storage.address() + storage.capacity()) {
-    return {matrix.data, panel_width<T>, matrix.row_stride, nullptr};
-  }
-  return packed_panels<T>(pack(matrix), matrix.rows);
+  const bool has_room =
+      reinterpret_cast<const std::byte*>(end) <= storage.address() + storage.capacity();
+  Panels panels = in_place && has_room
+                      ? Panels{matrix.data, panel_width<T>, matrix.row_stride, nullptr}
+                      : packed_panels<T>(pack(matrix), matrix.rows);
+  panels.has_wide_gaps = in_place && is_wide;
+  return panels;
 }
 
 template <class T>

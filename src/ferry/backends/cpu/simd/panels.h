@@ -13,10 +13,6 @@ inline constexpr int tile_packets = EIGEN_ARCH_DEFAULT_NUMBER_OF_REGISTERS >= 32
 template <class T>
 inline constexpr Index panel_width = Index{tile_packets} * lanes<T>;
 
-/// Rows of a panel that are further apart than this crowd a few sets of the first-level cache.
-template <class T>
-inline constexpr Index widest_cached_stride = 3 * panel_width<T>;
-
 template <class T>
 struct Matrix {
   T* data;
@@ -44,6 +40,9 @@ struct Panels {
   const T* data;
   Index panel_stride, row_stride;
   std::shared_ptr<Storage> owner;  ///< null when they are the matrix's own memory
+  /// Whether rows are so far apart that they crowd a few sets of the first-level cache. The order
+  /// of some sums depends on it, so it goes by the shapes alone, and not by where the matrix lies.
+  bool has_wide_gaps = false;
 
   const T* at(Index panel, Index row) const {
     return data + panel * panel_stride + row * row_stride;

@@ -35,8 +35,7 @@ template <class T, class Next, class Merge>
 [[gnu::flatten]] Packet<T> fold(const T* x, Index count, T start, T neutral, Next next,
                                 Merge merge) {
   constexpr int chains = 4;
-  Packet<T> totals[chains];
-  for (int i = 0; i < chains; ++i) totals[i] = start;
+  Packet<T> totals[chains]{start, start, start, start};
   Index at = 0;
   for (; at + chains * lanes<T> <= count; at += chains * lanes<T>) {
     for (int i = 0; i < chains; ++i) {
