@@ -1,6 +1,7 @@
 // The engine on plain doubles.
 #include <doctest/doctest.h>
 #include <ferry/autograd/engine.h>
+#include <sys/resource.h>
 
 #include <cmath>
 #include <thread>
@@ -151,6 +152,29 @@ TEST_CASE("a million nodes need no deep stack") {
     CHECK(x.gradient() == (with_backward ? length / 2 + 1 : 0));
   }
 }
+
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+TEST_CASE("a graph that has used up all memory dies without asking for more") {
+  rlimit usual{};
+  REQUIRE(getrlimit(RLIMIT_AS, &usual) == 0);
+  const rlimit small{200 << 20, usual.rlim_max};
+  const Number x = variable(1);
+  const auto grow = [&x] {
+    Number y = x;
+    for (int i = 0; i < 2'000'000; ++i) y = x * x + y;
+  };
+  bool ran_out = false;
+  REQUIRE(setrlimit(RLIMIT_AS, &small) == 0);
+  try {
+    grow();
+  } catch (const std::bad_alloc&) {
+    ran_out = true;
+  }
+  setrlimit(RLIMIT_AS, &usual);
+  CHECK(ran_out);
+  CHECK(x.origin.node.use_count() == 1);
+}
+#endif
 
 }  // namespace
 }  // namespace ferry::autograd

@@ -83,22 +83,22 @@ class Node {
     }
   }
 
-  /// Lets go of the inputs. A chain that dies with them is unwound in a loop, not by recursion.
-  void disconnect() {
-    using List = std::vector<std::shared_ptr<Node>, CachedAllocator<std::shared_ptr<Node>>>;
-    static thread_local List* dying = nullptr;
-    List own;
+  /// Lets go of the inputs. A chain that dies with them is unwound in a loop, not by recursion, and
+  /// without allocating, since it may be dying of a lack of memory.
+  void disconnect() noexcept {
+    static thread_local std::shared_ptr<Node>* dying = nullptr;
+    std::shared_ptr<Node> own;
     auto& list = dying ? *dying : own;
     for (auto& edge : edges_) {
-      if (edge.node.use_count() == 1) list.push_back(std::move(edge.node));
+      if (edge.node.use_count() == 1) {
+        edge.node->next_dying_ = std::move(list);
+        list = std::move(edge.node);
+      }
       edge.node.reset();
     }
-    if (own.empty()) return;
+    if (!own) return;
     dying = &own;
-    while (!own.empty()) {
-      const auto last = std::move(own.back());
-      own.pop_back();
-    }
+    while (const auto first = std::move(own)) own = std::move(first->next_dying_);
     dying = nullptr;
   }
 
@@ -117,6 +117,7 @@ class Node {
 
   std::span<Edge<G>> edges_;
   std::span<G> gradients_;
+  std::shared_ptr<Node> next_dying_;
   std::size_t depth_ = 0;
   const char* expired_ = nullptr;
   bool queued_ = false;

@@ -21,9 +21,8 @@ inline constexpr Index line_bytes = 1 << 20;  ///< not for running text
 inline constexpr Index marks_in_a_row = 256;  ///< putting them in order takes quadratic time
 inline constexpr Index columns = 4096;
 inline constexpr Index sentence_tokens = 20'000;
-inline constexpr Index plot_tokens = 2000;
-/// Wherever all of a pair's attention, or of a search's, is held at once.
-inline constexpr Index attention_weights = 100'000'000;
+/// Source tokens times target tokens, wherever all of a pair's attention is held at once.
+inline constexpr Index attention_weights = 4'000'000;
 
 // The bundled models.
 inline constexpr Index layers = 1000;
@@ -33,6 +32,8 @@ inline constexpr Index batch = 1'000'000;
 inline constexpr Index seq_len = 1'000'000;
 inline constexpr Index beam = 10'000;
 inline constexpr Index beam_tokens = 1'000'000;  ///< the beam times the source's tokens
+/// The beam times the square of the source's tokens, in a search that keeps its attention.
+inline constexpr Index beam_attention = 100'000'000;
 inline constexpr double length_penalty = 10;
 
 /// Throws if `value` is over `limit`. The parts say what it is the value of.

@@ -212,9 +212,9 @@ void check_searchable(Index tokens, const BeamOptions& options, std::string_view
   const Index beam = std::clamp<Index>(options.beam, 1, limits::beam);
   limits::check(beam * tokens, limits::beam_tokens, place, ": the beam times the number of tokens");
   if (options.attention) {
-    limits::check(tokens, limits::plot_tokens, place,
-                  ": to keep its attention, the number of tokens");
-    limits::check(beam * tokens * tokens, limits::attention_weights, place,
+    limits::check(tokens * tokens, limits::attention_weights, place,
+                  ": to keep its attention, the square of its ", tokens, " tokens");
+    limits::check(beam * tokens * tokens, limits::beam_attention, place,
                   ": to keep its attention, the beam times the square of its ", tokens, " tokens");
   }
 }
