@@ -285,7 +285,7 @@ TEST_CASE("a model or a batch that memory cannot hold is refused before training
   CHECK(shell.refuses(1, text + "--batch 1000 --seq-len 1000", {"--batch 1000", "GB"}));
   CHECK(shell.refuses(
       1, train + "seq2seq --preset reference --attention additive --pairs long.tsv --out x",
-      {"3 pairs", "1500", "GB"}));
+      {"a batch of 3", "1500 and 1500", "long.tsv, line", "GB"}));
 }
 #endif
 

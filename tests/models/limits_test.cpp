@@ -121,9 +121,8 @@ TEST_CASE("a pair that is too long is refused before the first step, and by eval
     pairs.add(source, target);
     return pairs;
   };
-  const Pairs wide = with(times(10'001, "a "), times(10'000, "c "));
-  CHECK_FAILS(prepare(tiny(), wide, few_pairs()), "few.tsv, line 5", "10001 and 10000",
-              "100000000");
+  const Pairs wide = with(times(2001, "a "), times(2000, "c "));
+  CHECK_FAILS(prepare(tiny(), wide, few_pairs()), "few.tsv, line 5", "2001 and 2000", "4000000");
   CHECK_FAILS(prepare(tiny(), few_pairs(), wide), "few.tsv, line 5");
   const Job job = prepare(tiny(), few_pairs());
   CHECK_FAILS(evaluate(std::get<Seq2Seq>(job.task->model).eval(), with("a", times(20'001, "c "))),
@@ -137,11 +136,18 @@ TEST_CASE("with subwords, a pair is measured in characters, which need none to b
     return pairs;
   };
   Recipe recipe = tiny();
-  recipe.subwords = 100;
+  recipe.subwords = limits::subwords + 1;  // so that learning them would fail first
   CHECK_FAILS(prepare(recipe, with(20'000, 1), few_pairs()), "line 5", "characters", "is 20001");
   CHECK_FAILS(prepare(recipe, few_pairs(), with(1, 20'000)), "line 5", "characters", "is 20001");
   CHECK_FAILS(prepare(recipe, with(10'000, 9999), few_pairs()), "10001 and 10000 characters");
   CHECK_NOTHROW(prepare(tiny(), with(320'000, 1), few_pairs()));
+  Recipe searching = recipe;
+  searching.valid_bleu = true;
+  searching.valid_beam = 1000;
+  CHECK_FAILS(prepare(searching, few_pairs(), with(1000, 1)), "line 5", "beam", "1001000");
+  Recipe huge = recipe;
+  huge.hidden = limits::width;
+  CHECK_FAILS(prepare(huge, few_pairs(), few_pairs()), "parameters", "GB");
 
   recipe.subwords = 1;  // so that each character is a token
   const Job job = prepare(recipe, with(19'999, 1), with(19'999, 1));
@@ -199,6 +205,20 @@ TEST_CASE("a model or a batch that is too large is refused before it is built") 
                            {"12000034000030 parameters", "GB"}));
   CHECK(fails<OutOfMemory>([&] { prepare(with(&Recipe::hidden, limits::width), few_pairs()); },
                            {"parameters", "GB"}));
+}
+
+TEST_CASE("a batch's padding counts towards its memory") {
+  Pairs pairs = few_pairs();
+  pairs.add(times(20'000, "a "), "c");
+  for (int i = 0; i < 99; ++i) pairs.add("a", times(20'000, "c "));
+  Recipe recipe = tiny();
+  recipe.attention = nn::Score::additive;
+  recipe.input_feeding = false;
+  recipe.hidden = 64;
+  recipe.batch = 200;
+  recipe.max_tokens = 10'000'000;
+  CHECK(fails<OutOfMemory>([&] { prepare(recipe, pairs, few_pairs()); },
+                           {"a batch of 104", "20000 and 1 tokens", "few.tsv, line 5", "GB"}));
 }
 
 TEST_CASE("parameters are counted as the built model has them") {

@@ -290,13 +290,20 @@ TEST_CASE("a bidirectional batch of lengths 3, 1, 5 equals three runs alone") {
 }
 
 TEST_CASE("additive attention to a memory that is too large for all queries at once") {
-  const NoGrad no_grad;
   const nn::Attention attention(nn::Score::additive, 32);
-  const auto memory = attention.remember(randn({1 << 17, 1, 32}));
-  const Tensor queries = randn({5, 1, 32});
-  const Tensor weights = attention.look(queries, memory).weights;
-  for (const Index i : {0, 3, 4})
-    CHECK(same(weights[i], attention.look(queries[i], memory).weights));
+  const auto memory = map_tensors(attention.remember(randn({1 << 16, 2, 32}), Lengths{1 << 16, 9}),
+                                  [](const Tensor& x) { return x.detach(); });
+  const Tensor queries = randn({5, 2, 32}).set_requires_grad();
+  const Tensor together = attention.look(queries, memory).output;
+  sum(together).backward();
+  const Tensor gradient = queries.grad();
+  queries.clear_grad();
+  for (const Index i : {0, 3, 4}) {
+    const Tensor alone = attention.look(queries[i], memory).output;
+    sum(alone).backward();
+    CHECK(near(together[i], alone));
+    CHECK(near(gradient[i], queries.grad()[i]));
+  }
 }
 
 TEST_CASE("left and right padding give the same results, with and without gradients") {

@@ -20,9 +20,11 @@ inline constexpr Index json_values = 4'000'000;
 inline constexpr Index line_bytes = 1 << 20;  ///< not for running text
 inline constexpr Index marks_in_a_row = 256;  ///< putting them in order takes quadratic time
 inline constexpr Index columns = 4096;
-inline constexpr Index sentence_tokens = 20'000;
+inline constexpr Index sentence_tokens = 20'000;  ///< and characters, in a pair for subwords
 /// Source tokens times target tokens, wherever all of a pair's attention is held at once.
 inline constexpr Index attention_weights = 4'000'000;
+/// The same in characters, for a pair that is to be cut into subwords. English has five to a token.
+inline constexpr Index character_weights = 25 * attention_weights;
 
 // The bundled models.
 inline constexpr Index layers = 1000;

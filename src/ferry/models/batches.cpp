@@ -43,25 +43,13 @@ std::vector<Ids> renumbered(const Sentences& sentences, std::span<const Index> r
   return result;
 }
 
-void check_pair(const Pairs& pairs, Index row, Index source, Index target, std::string_view unit) {
-  const Index line = row < std::ssize(pairs.lines) ? pairs.lines[row] : row + 1;
+void check_pair(const Pairs& pairs, Index row, Index source, Index target, Index largest_product,
+                std::string_view unit) {
+  const Index line = pairs.line_of(row);
   limits::check(std::max(source, target), limits::sentence_tokens, pairs.name, ", line ", line,
                 ": the number of ", unit);
-  limits::check(source * target, limits::attention_weights, pairs.name, ", line ", line,
+  limits::check(source * target, largest_product, pairs.name, ", line ", line,
                 ": the product of its ", source, " and ", target, ' ', unit);
-}
-
-/// Of each sentence, with a space before each word.
-std::vector<Index> count_characters(const Sentences& sentences) {
-  std::vector<Index> of_word;
-  for (std::string_view word : sentences.words().symbols()) {
-    for (of_word.push_back(1); !word.empty(); ++of_word.back()) take_character(word);
-  }
-  std::vector<Index> sums(sentences.size());
-  for (Index row = 0; row < sentences.size(); ++row) {
-    for (const Id word : sentences[row]) sums[row] += of_word[word];
-  }
-  return sums;
 }
 
 }  // namespace
@@ -98,15 +86,17 @@ PairBatch PairBatch::of(std::span<const Ids> sources, std::span<const Ids> targe
 
 void check_lengths(const Pairs& pairs, Index first) {
   for (Index row = first; row < pairs.size(); ++row) {
-    check_pair(pairs, row, std::ssize(pairs.source[row]), std::ssize(pairs.target[row]), "tokens");
+    check_pair(pairs, row, std::ssize(pairs.source[row]), std::ssize(pairs.target[row]),
+               limits::attention_weights, "tokens");
   }
 }
 
 void check_characters(const Pairs& pairs) {
-  const std::vector<Index> sources = count_characters(pairs.source);
-  const std::vector<Index> targets = count_characters(pairs.target);
+  const std::vector<Index> sources = pairs.source.characters();
+  const std::vector<Index> targets = pairs.target.characters();
   for (Index row = 0; row < pairs.size(); ++row) {
-    check_pair(pairs, row, sources[row], targets[row], "characters to cut into subwords");
+    check_pair(pairs, row, sources[row], targets[row], limits::character_weights,
+               "characters to cut into subwords");
   }
 }
 
@@ -114,9 +104,7 @@ PairEncoder::PairEncoder(const Pairs& pairs, const Vocabulary& source_words,
                          const Vocabulary& target_words)
     : pairs_(&pairs),
       source_ids_(ids_in(source_words, pairs.source)),
-      target_ids_(ids_in(target_words, pairs.target)) {
-  check_lengths(pairs);
-}
+      target_ids_(ids_in(target_words, pairs.target)) {}
 
 PairBatch PairEncoder::batch(std::span<const Index> rows) const {
   return PairBatch::of(renumbered(pairs_->source, rows, source_ids_),

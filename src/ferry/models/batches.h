@@ -28,8 +28,8 @@ struct PairBatch {
 
 /// Throws, naming its line, if a pair from `first` on is too long to train on or to score.
 void check_lengths(const Pairs& pairs, Index first = 0);
-/// The same for pairs that are to be cut into subwords. Each character could become one, and
-/// counting those needs no subwords, which take seconds to learn.
+/// What pairs that are to be cut into subwords must pass too. Counting the subwords themselves
+/// would have to wait for them to be learned.
 void check_characters(const Pairs& pairs);
 
 /// Makes batches of a corpus for a model's vocabularies. The corpus must outlive it.

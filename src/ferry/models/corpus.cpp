@@ -101,6 +101,18 @@ Sentences Sentences::respelled(
   return result;
 }
 
+std::vector<Index> Sentences::characters() const {
+  std::vector<Index> of_word;
+  for (std::string_view word : words_.symbols()) {
+    for (of_word.push_back(1); !word.empty(); ++of_word.back()) take_character(word);
+  }
+  std::vector<Index> sums(size());
+  for (Index i = 0; i < size(); ++i) {
+    for (const Id word : (*this)[i]) sums[i] += of_word[word];
+  }
+  return sums;
+}
+
 std::vector<Index> Sentences::counts() const {
   std::vector<Index> counts(words_.size());
   for (const Id id : ids_) ++counts[id];

@@ -44,6 +44,8 @@ class Sentences {
   /// With each word replaced by the words that `pieces_of` gives, which is asked once for each.
   [[nodiscard]] Sentences respelled(
       const std::function<std::vector<std::string>(std::string_view)>& pieces_of) const;
+  /// How many each sentence has, with a space before each word. It has no more subwords than that.
+  std::vector<Index> characters() const;
   /// How often each of `words()` occurs.
   std::vector<Index> counts() const;
   /// The words that occur at least `min_count` times, the commonest first.
@@ -64,6 +66,7 @@ struct Pairs {
   /// `line` is where the pair is in its file; by default, after the pair before.
   void add(std::string_view source_sentence, std::string_view target_sentence, Index line = 0);
   Index size() const { return source.size(); }
+  Index line_of(Index row) const { return row < std::ssize(lines) ? lines[row] : row + 1; }
   [[nodiscard]] Pairs select(std::span<const Index> rows) const;
 
   std::string name = "the pairs";

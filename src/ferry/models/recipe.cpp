@@ -196,7 +196,10 @@ Subwords subwords_for(const Recipe& recipe, const PairPreset& preset, const Pair
     refuse_change("subwords", recipe);
   }
   if (earlier ? !earlier->subwords : count == 0) return {};
-  for (const Pairs* pairs : {&training, &validation}) check_characters(*pairs);
+  for (const Pairs* pairs : {&training, &validation}) {
+    check_lengths(*pairs);
+    check_characters(*pairs);
+  }
   const Subwords& given = earlier ? earlier->subwords : recipe.learned_subwords;
   if (given && recipe.subwords && count != given.size()) {
     notes.push_back(text_of("the model keeps its ", given.size(), " subwords"));
@@ -209,6 +212,8 @@ Seq2Seq model_for(const Recipe& recipe, const PairPreset& preset, const Pairs& t
   const auto earlier =
       recipe.init.empty() ? std::nullopt : std::optional(load_seq2seq(recipe.init));
   const Seq2SeqConfig config = with_choices(earlier ? earlier->config : preset.model, recipe);
+  // With no words yet, so that a refusal need not wait for subwords to be learned.
+  check_model_fits(recipe, count_parameters(config, Vocabulary::marks(), Vocabulary::marks()));
   const Subwords subwords = subwords_for(recipe, preset, training, validation, earlier, notes);
   const Index min_count = std::max<Index>(1, recipe.min_count.value_or(preset.min_count));
   const auto words = [&](Vocabulary known, const Sentences& side, std::string_view name) {
@@ -233,6 +238,15 @@ Seq2Seq model_for(const Recipe& recipe, const PairPreset& preset, const Pairs& t
     model.output.bias.assign(log_frequencies(subwords.split(training.target, symbols), symbols));
   }
   return model;
+}
+
+/// Now, and not after the first epoch. It counts characters, since there are no subwords yet.
+void check_valid_beam(Index beam, const Pairs& validation) {
+  limits::check(beam, limits::beam, "train: the beam");
+  for (Index row = 0; const Index characters : validation.source.characters()) {
+    limits::check(beam * characters, limits::beam_tokens, validation.name, ", line ",
+                  validation.line_of(row++), ": the beam times the number of characters");
+  }
 }
 
 /// Little data gets smaller batches, or it would get too few updates.
@@ -302,19 +316,14 @@ Job prepare(const Recipe& recipe, Pairs training, std::optional<Pairs> validatio
   const PairPreset& preset = preset_of(recipe, pair_presets());
   Job job{nullptr, with_choices(preset.training, recipe), {}};
   divide(recipe, training, validation, job.notes);
+  if (job.options.valid_bleu || job.options.keep_best == Criterion::bleu) {
+    check_valid_beam(job.options.valid_beam, *validation);
+  }
   Seq2Seq model = model_for(recipe, preset, training, *validation, job.notes);
   job.notes.push_back(text_of("seq2seq on ", recipe.device, ": ", model.parameter_count(),
                               " parameters, ", model.source_vocabulary.size(), " source and ",
                               model.target_vocabulary.size(), " target symbols; ", training.size(),
                               " pairs to train on, ", validation->size(), " to validate"));
-  if (job.options.valid_bleu || job.options.keep_best == Criterion::bleu) {
-    // Now, and not after the first epoch.
-    const Sentences sources = model.subwords.split(validation->source, model.source_vocabulary);
-    for (Index i = 0; i < sources.size(); ++i) {
-      check_searchable(std::ssize(sources[i]), {.beam = job.options.valid_beam},
-                       text_of(validation->name, ", line ", validation->lines[i]));
-    }
-  }
   PairObjective objective = preset.objective;
   take(objective.label_smoothing, recipe.label_smoothing);
   take(objective.teacher_forcing, recipe.teacher_forcing);

@@ -8,8 +8,8 @@ namespace {
 
 /// Characters stay on the device until there are this many, so that it is rarely waited for.
 constexpr Index burst = 64;
-/// Between writes. A system call for each burst would take up to a tenth of the time.
-constexpr auto pause = std::chrono::milliseconds(10);
+/// A system call for each burst would take up to a tenth of the time.
+constexpr auto write_interval = std::chrono::milliseconds(10);
 
 std::string spell(const Vocabulary& vocabulary, const Ids& ids) {
   std::string text;
@@ -46,7 +46,7 @@ void sample_text(const CharRnn& model, const SampleRequest& request, Generator& 
     }
     check_drawable(cat(all_logits));
     text += spell(model.vocabulary, cat(drawn).to_vector<Id>());
-    if (const auto now = std::chrono::steady_clock::now(); now - written_at >= pause) {
+    if (const auto now = std::chrono::steady_clock::now(); now - written_at >= write_interval) {
       write(std::exchange(text, ""));
       written_at = now;
     }

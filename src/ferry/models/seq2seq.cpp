@@ -91,6 +91,7 @@ Seq2Seq::Seq2Seq(const Seq2SeqConfig& c, Vocabulary source_words, Vocabulary tar
 }
 
 Pairs Seq2Seq::split(Pairs pairs) const {
+  check_lengths(pairs);
   if (subwords) check_characters(pairs);
   pairs.source = subwords.split(std::move(pairs.source), source_vocabulary);
   pairs.target = subwords.split(std::move(pairs.target), target_vocabulary);
@@ -157,8 +158,7 @@ Tensor Seq2Seq::forward(const PairBatch& batch) const {
   const auto& [ids, lengths] = batch.inputs;
   const Tensor embedded = embed(target_embedding, ids);
   const Packing packing(ids.size(0), lengths, embedded.device());
-  if (!config.input_feeding && !conditional) {
-    // Nothing that attention finds goes back into the decoder, so all steps run at once.
+  if (decodes_at_once()) {
     const Tensor queries = decoder(embed_dropout(embedded), lengths, encoded.start.state).output;
     const Tensor contexts = attention.look(queries, encoded.memory).output;
     return output(read_out(packing.pack(cat({contexts, queries}, -1)), {}));

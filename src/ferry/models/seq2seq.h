@@ -81,11 +81,16 @@ struct Seq2Seq : nn::Module<Seq2Seq> {
   /// The same without teacher forcing: each is given the model's own likeliest words before it.
   Tensor free_running(const PairBatch& batch) const;
 
+  /// Whether `forward` runs all steps at once: nothing that attention finds goes back into the
+  /// decoder.
+  bool decodes_at_once() const { return !config.input_feeding && !conditional; }
+
   Encoded encode(const Padded& source) const;
   /// Advances the decoder by one target id for each row.
   Decoding step(const Tensor& ids, const Decoding& last, const Memory& memory) const;
 
-  /// The pairs in the symbols of the two vocabularies: subwords, if the model has them.
+  /// The pairs in the symbols of the two vocabularies: subwords, if the model has them. Throws if
+  /// one is too long.
   Pairs split(Pairs pairs) const;
 
   Seq2SeqConfig config;

@@ -135,12 +135,15 @@ class PairTask final : public Task {
     if (!(objective.teacher_forcing >= 0 && objective.teacher_forcing <= 1)) {
       fail("train: teacher forcing must be from 0 to 1, not ", objective.teacher_forcing);
     }
-    check_lengths(net().split(validation_));  // now, and not after the first epoch
+    net().split(validation_);  // checks their lengths now, and not after the first epoch
     const auto& largest = *std::ranges::max_element(
         groups_, {}, [this](const auto& rows) { return values_for(rows); });
-    check_batch_fits(net().device(), values_for(dealt(largest)),
-                     text_of("a batch of ", largest.size(), " pairs of up to ",
-                             training_.source[largest.back()].size(), " source tokens"));
+    const Index last = largest.back();
+    check_batch_fits(
+        net().device(), values_for(dealt(largest)),
+        text_of("a batch of ", largest.size(), " that has the ", training_.source[last].size(),
+                " and ", training_.target[last].size(), " tokens of ", training_.name, ", line ",
+                training_.line_of(last), ','));
   }
 
   Index steps_per_epoch() const override { return std::ssize(groups_); }
@@ -179,19 +182,26 @@ class PairTask final : public Task {
  private:
   const Seq2Seq& net() const { return std::get<Seq2Seq>(model); }
 
-  /// How many values a batch leaves for the backward pass, at least.
+  /// How many values a batch holds at once for the backward pass, at least.
   double values_for(std::span<const Index> rows) const {
-    const Seq2SeqConfig& config = net().config;
-    const Index score_width = config.attention == nn::Score::additive ? config.hidden : 1;
-    double values = 0;
+    Index sources = 0;
+    Index targets = 0;
+    Index longest_source = 0;
+    Index longest_target = 0;
     for (const Index row : rows) {
-      const Index source = std::ssize(training_.source[row]);
-      const Index target = std::ssize(training_.target[row]);
-      values +=
-          static_cast<double>(source + target) * gate_values(config) +
-          static_cast<double>(target * (net().target_vocabulary.size() + source * score_width));
+      sources += std::ssize(training_.source[row]);
+      targets += std::ssize(training_.target[row]);
+      longest_source = std::max<Index>(longest_source, training_.source[row].size());
+      longest_target = std::max<Index>(longest_target, training_.target[row].size());
     }
-    return values;
+    const Seq2SeqConfig& config = net().config;
+    // All steps at once means queries for the padding too, and gradients for all scores together.
+    const bool at_once = net().decodes_at_once() && objective_.teacher_forcing > 0;
+    const double queries = at_once ? 2.0 * std::ssize(rows) * longest_target : targets;
+    const Index score_width = config.attention == nn::Score::additive ? config.hidden : 1;
+    return static_cast<double>(sources + targets) * gate_values(config) +
+           static_cast<double>(targets) * net().target_vocabulary.size() +
+           queries * longest_source * score_width;
   }
 
   Pairs training_, validation_;

@@ -36,10 +36,10 @@ void check_padding(std::string_view layer, const Tensor& padding, Index batch, I
 Attended additive_attention(const Linear& score, const Tensor& queries,
                             const Attention::Memory& memory) {
   // A few queries at a time, since each takes as much memory as all the keys.
-  const Index at_once =
-      std::max<Index>(1, (Index{1} << 24) / std::max<Index>(1, memory.keys.count()));
+  constexpr Index most_values = 1 << 24;
+  const Index at_once = std::max<Index>(1, most_values / std::max<Index>(1, memory.keys.count()));
   std::vector<Tensor> parts;
-  for (Index first = 0; first == 0 || first < queries.size(1); first += at_once) {
+  for (Index first = 0; first < std::max<Index>(1, queries.size(1)); first += at_once) {
     const Tensor some = slice(queries, 1, first, first + at_once);
     parts.push_back(squeeze(score(tanh(unsqueeze(some, 2) + unsqueeze(memory.keys, 1))), -1));
   }

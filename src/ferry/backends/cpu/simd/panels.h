@@ -40,8 +40,9 @@ struct Panels {
   const T* data;
   Index panel_stride, row_stride;
   std::shared_ptr<Storage> owner;  ///< null when they are the matrix's own memory
-  /// Whether rows are so far apart that they crowd a few sets of the first-level cache. The order
-  /// of some sums depends on it, so it goes by the shapes alone, and not by where the matrix lies.
+  /// Whether the rows, read in place, are so far apart that they crowd a few sets of the
+  /// first-level cache. The order of some sums depends on it, so packing for lack of room does not
+  /// change it.
   bool has_wide_gaps = false;
 
   const T* at(Index panel, Index row) const {

@@ -34,8 +34,8 @@ T across_lanes(Packet<T> packet) {
 template <class T, class Next, class Merge>
 [[gnu::flatten]] Packet<T> fold(const T* x, Index count, T start, T neutral, Next next,
                                 Merge merge) {
-  constexpr int chains = 4;
-  Packet<T> totals[chains]{start, start, start, start};
+  Packet<T> totals[]{start, start, start, start};
+  constexpr int chains = std::size(totals);
   Index at = 0;
   for (; at + chains * lanes<T> <= count; at += chains * lanes<T>) {
     for (int i = 0; i < chains; ++i) {
@@ -48,7 +48,8 @@ template <class T, class Next, class Merge>
     fetch_beyond(x + at + i);
     rest = next(rest, load_or(x + at + i, width, neutral));
   });
-  return merge(merge(merge(totals[0], totals[2]), merge(totals[1], totals[3])), rest);
+  const auto [a, b, c, d] = totals;
+  return merge(merge(merge(a, c), merge(b, d)), rest);
 }
 
 template <class T, Reduction Kind>
