@@ -100,6 +100,8 @@ class Backend {
   /// Calls `task(i)` for each i below `count`, perhaps on other threads. They do not depend on each
   /// other. Each is about `cycles` of work for one core, in calls too small to be shared out.
   virtual void run_tasks(Index count, double cycles, const std::function<void(Index)>& task);
+  /// How many threads would share such tasks now, if they are that much work in all.
+  virtual Index threads_for(double /*cycles*/) { return 1; }
   /// Of all elements of contiguous arrays of one floating-point dtype, into one float64.
   virtual void sum_of_squares(std::span<const Array> arrays, const Array& out);
 

@@ -65,7 +65,9 @@ class Wavefront {
     // This thread takes the first step, and so allocates the packed weights that it will free.
     for (Index turn = 0; turn < layers_; ++turn) run_steps(in_order(turn), 0, 1);
 
-    const Index stretches = threads() == 1 ? 1 : std::min(steps_ / shortest_stretch, 8 * layers_);
+    const Index stretches = backend_->threads_for(layers_ * cycles_) == 1
+                                ? 1
+                                : std::min(steps_ / shortest_stretch, 8 * layers_);
     const auto start_of = [&](Index stretch) { return 1 + (steps_ - 1) * stretch / stretches; };
     for (Index front = 0; front < stretches + layers_ - 1; ++front) {
       for_each_layer([&](Index layer) {

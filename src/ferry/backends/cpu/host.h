@@ -16,6 +16,7 @@ class HostBackend : public Backend {
 
   void map_many(std::span<const Map> calls) final;
   void run_tasks(Index count, double cycles, const std::function<void(Index)>& task) final;
+  Index threads_for(double cycles) final;
 
  protected:
   /// Does the call if it is a copy that would take longer to plan than to do.

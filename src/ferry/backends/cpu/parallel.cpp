@@ -253,6 +253,8 @@ void HostBackend::run_tasks(Index count, double cycles, const std::function<void
   });
 }
 
+Index HostBackend::threads_for(double cycles) { return parts_for(cycles); }
+
 Errand::Errand(void (*run)(const void*), const void* body) : run_(run), body_(body) {
   static std::atomic<Index> made = 0;
   number_ = made++;
