@@ -21,7 +21,6 @@ struct Run {
   Index line_strides[most_streams];
   Index count;  ///< in a line
   Index lines;
-  Index lead;  ///< for `fetch_beyond`
 };
 
 template <class F, class T>
@@ -34,11 +33,8 @@ template <class F, class T>
   Index masks[inputs];
   std::copy_n(run.data, outputs + inputs, data);
   std::copy_n(run.masks + outputs, inputs, masks);
-  for (Index lines = run.lines, lead = run.lead;;) {
+  for (Index lines = run.lines;;) {
     for_packets<T>(run.count, [&](Index at, auto width) {
-      if constexpr (outputs == 1 && std::same_as<decltype(width), Whole>) {
-        for (int i = 0; i < 2; ++i) fetch_beyond(data[i] + at, lead);
-      }
       const auto results = formula::evaluate<F>(
           [&](int i) { return load(data[outputs + i] + (at & masks[i]), width); });
       for (int i = 0; i < outputs; ++i) store(data[i] + at, results[i], width);
@@ -118,11 +114,6 @@ class Walker {
         run_.line_strides[i] = stream.strides[1];
       }
     }
-    const auto is_long = [&plan](const MapPlan::Stream& stream) {
-      return stream.data && stream.strides[plan.rank - 1] != 0;
-    };
-    const bool few = std::none_of(plan.streams + 2, plan.streams + plan.stream_count, is_long);
-    run_.lead = few ? run_lead : 0;
   }
 
   void walk(Kernel<T> kernel, Index count) {

@@ -142,14 +142,6 @@ template <class T, class Width>
   }
 }
 
-/// In bytes. One or two long runs come from the third-level cache a tenth faster if they are asked
-/// for this far ahead. More runs than that fill all the slots for pending loads by themselves.
-inline constexpr Index run_lead = 1280;
-
-inline void fetch_beyond(const void* place, Index lead = run_lead) {
-  __builtin_prefetch(static_cast<const std::byte*>(place) + lead);
-}
-
 /// Calls `body(offset, width)` for each packet of a run of elements. The last one may be narrow,
 /// and goes through the same arithmetic, so a value never depends on its position.
 template <class T, class Body>

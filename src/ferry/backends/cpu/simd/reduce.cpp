@@ -12,6 +12,11 @@ constexpr Index run_piece = 8192;
 constexpr Index column_piece = 128;
 constexpr Index columns_at_once = 2048;
 
+/// A single long run comes from the third-level cache a tenth faster if it is asked for this early.
+void fetch_beyond(const void* place) {
+  __builtin_prefetch(static_cast<const std::byte*>(place) + 1280);
+}
+
 template <class T, Reduction Kind>
 T across_lanes(Packet<T> packet) {
   if constexpr (Kind == Reduction::sum && std::floating_point<T>) {
