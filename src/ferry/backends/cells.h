@@ -11,6 +11,8 @@ namespace ferry {
 /// The rows of a contiguous matrix that may be undefined.
 template <class T>
 struct Rows {
+  Rows() = default;
+  Rows(T* data, Index width) : data(data), width(width) {}
   template <class AddressOf>
   Rows(const Array& array, AddressOf address_of)
       : data(array.defined() ? reinterpret_cast<T*>(address_of(array)) : nullptr),
@@ -18,21 +20,17 @@ struct Rows {
 
   FERRY_PORTABLE T* operator[](Index row) const { return data + row * width; }
 
-  T* data;
-  Index width;
+  T* data = nullptr;
+  Index width = 0;
 };
 
 template <class T, Cell Kind>
 struct CellForward {
   template <class AddressOf>
-  CellForward(const Scan& scan, AddressOf at)
-      : gates(scan.gates, at),
-        product(scan.product, at),
-        h(scan.h, at),
-        c(scan.c, at),
-        output(scan.output, at),
-        previous(scan.previous, at),
-        extra(scan.extra, at) {}
+  static CellForward of(const Scan& scan, AddressOf at) {
+    return {{scan.gates, at},  {scan.product, at},  {scan.h, at},    {scan.c, at},
+            {scan.output, at}, {scan.previous, at}, {scan.extra, at}};
+  }
 
   template <class Access>
   FERRY_PORTABLE void operator()(Index sequence, Index row, Access unit) const {
@@ -65,20 +63,16 @@ struct CellForward {
     unit.store(output[row], results.back());
   }
 
-  Rows<T> gates, product, h, c, output, previous, extra;
+  Rows<T> gates, product, h, c, output, previous{}, extra{};
 };
 
 template <class T, Cell Kind>
 struct CellBackward {
   template <class AddressOf>
-  CellBackward(const Scan& scan, const ScanGradients& gradients, AddressOf at)
-      : gates(scan.gates, at),
-        previous(scan.previous, at),
-        extra(scan.extra, at),
-        doutput(gradients.output, at),
-        dh(gradients.h, at),
-        dc(gradients.c, at),
-        dproduct(gradients.product, at) {}
+  static CellBackward of(const Scan& scan, const ScanGradients& gradients, AddressOf at) {
+    return {{scan.gates, at},  {scan.previous, at}, {scan.extra, at},       {gradients.output, at},
+            {gradients.h, at}, {gradients.c, at},   {gradients.product, at}};
+  }
 
   template <class Access>
   FERRY_PORTABLE void operator()(Index sequence, Index row, Access unit) const {
@@ -108,9 +102,9 @@ struct CellBackward {
 
 /// Calls `f<T, Kind>()`.
 template <class F>
-void with_cell(const Scan& scan, F f) {
-  with_floating(scan.gates.dtype(), [&]<class T>() {
-    switch (scan.cell) {
+void with_cell(Cell cell, DType dtype, F f) {
+  with_floating(dtype, [&]<class T>() {
+    switch (cell) {
       case Cell::lstm:
         return f.template operator()<T, Cell::lstm>();
       case Cell::gru:

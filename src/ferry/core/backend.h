@@ -119,6 +119,10 @@ class Backend {
   virtual void stack_forward(Stack& stack);
   virtual void stack_backward(const Stack& stack, StackGradients& gradients);
 
+  /// The same for single steps of a single sequence.
+  virtual bool takes_lone_steps() const { return false; }
+  virtual void lone_step(const LoneStep& step);
+
   virtual void attend(const Attend& call);
   virtual void attend_backward(const Attend& call, const AttendGradients& gradients);
 

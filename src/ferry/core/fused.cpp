@@ -71,4 +71,6 @@ void Backend::stack_backward(const Stack& /*stack*/, StackGradients& /*gradients
   fail(name(), " has no recurrent library");
 }
 
+void Backend::lone_step(const LoneStep& /*step*/) { fail(name(), " takes no lone steps"); }
+
 }  // namespace ferry

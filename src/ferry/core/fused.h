@@ -42,6 +42,20 @@ struct Surprisal {
   Array normalizer;  ///< result: log(sum(exp(logits))), [rows, 1]
 };
 
+/// One step of one recurrent layer on a single sequence, with no gradient, as in writing text. A
+/// product and a scan would spend longer on their arguments than on that arithmetic.
+struct LoneStep {
+  Cell cell;
+  const Array& input;      ///< [rows, inputs]; it may be the output itself
+  Index row;               ///< the one that is read
+  const Array* weight_ih;  ///< null if that row is an input product already, as in Scan's gates
+  const Array& weight_hh;
+  const Array *bias_ih, *bias_hh;  ///< both may be null
+  const Array &h, &c;              ///< [layers, hidden] or [layers, 1, hidden]; c is the LSTM's
+  Index layer;                     ///< the row of those that is updated
+  const Array& output;             ///< result: [1, hidden]
+};
+
 /// Recurrent layers over whole packed sequences, input products included, in one call to a vendor's
 /// library. There is no dropout between them.
 struct Stack {

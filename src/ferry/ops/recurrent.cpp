@@ -40,6 +40,10 @@ RecurrentState each_part(const RecurrentState& state, const auto& change) {
           state.c.defined() ? change(state.c) : Tensor()};
 }
 
+RecurrentResult by_kernels(const detail::RecurrentLayers& layers, const Shape& state_shape) {
+  return is_lone_step(layers) ? by_lone_steps(layers, state_shape) : by_scans(layers, state_shape);
+}
+
 }  // namespace
 
 RecurrentResult recurrent(Cell cell, const Tensor& rows, const Packing& packing,
@@ -47,7 +51,7 @@ RecurrentResult recurrent(Cell cell, const Tensor& rows, const Packing& packing,
   const Shape state_shape{packing.batch(), weights.weight_hh.size(-1)};
   check_cell(cell, rows, weights, rows.size(-1), state_shape.back());
   check_batch(cell, rows, packing, initial, state_shape);
-  return detail::by_scans({cell, rows, packing, {&weights, 1}, initial, 1, reverse}, state_shape);
+  return by_kernels({cell, rows, packing, {&weights, 1}, initial, 1, reverse}, state_shape);
 }
 
 RecurrentResult recurrent_stack(Cell cell, Tensor rows, const Packing& packing,
@@ -68,7 +72,7 @@ RecurrentResult recurrent_stack(Cell cell, Tensor rows, const Packing& packing,
     const detail::RecurrentLayers layers{cell, rows, packing, some, state, directions};
     return rows.device().backend().takes_stack(packing.starts(), packing.batch())
                ? by_library(layers)
-               : by_scans(layers, {std::ssize(some), packing.batch(), hidden});
+               : by_kernels(layers, {std::ssize(some), packing.batch(), hidden});
   };
   if (options.dropout == 0 || count == directions) return run(cells, initial);
 

@@ -1,9 +1,11 @@
-// The two ways to run recurrent layers that have no dropout between them, as one node of the graph.
+// The ways to run recurrent layers that have no dropout between them, as one node of the graph.
 // Their arguments have been checked.
 #pragma once
 
 #include <ferry/core/error.h>
+#include <ferry/core/kernels.h>
 #include <ferry/core/record.h>
+#include <ferry/ops/looked_up.h>
 #include <ferry/ops/recurrent.h>
 
 namespace ferry::detail {
@@ -22,6 +24,21 @@ struct RecurrentLayers {
   bool reverse = false;  ///< of a single cell
 
   Index hidden() const { return cells.front().weight_hh.array().size(1); }
+
+  /// Null unless the rows are those of a table.
+  const LookedUp* source() const {
+    const LookedUp* noted = rows.looked_up().get();
+    return noted && noted->describes(rows) ? noted : nullptr;
+  }
+
+  /// The initial h and c, in new memory that a back end may turn into the final ones.
+  std::pair<Array, Array> running_state(const Shape& shape) const {
+    const auto running = [&](const Tensor& given) {
+      return given.defined() ? kernel::copy(given.array())
+                             : kernel::zeros_like(rows.array(), shape);
+    };
+    return {running(initial.h), cell == Cell::lstm ? running(initial.c) : Array()};
+  }
 
   /// Empty if the call need not be recorded. `input` is the rows, or the table that they are from.
   std::vector<Edge> edges(const Tensor& input) const {
@@ -46,6 +63,13 @@ struct RecurrentLayers {
 /// A product and a scan for each cell. The state is [cells, batch, hidden], or for one cell
 /// [batch, hidden].
 RecurrentResult by_scans(const RecurrentLayers& layers, const Shape& state_shape);
+
+/// The input product of a whole table, or undefined where that of its rows is less work.
+Array table_products(Cell cell, const LookedUp& source, const CellWeights& weights);
+
+/// A `LoneStep` for each cell, with a state as for `by_scans`.
+bool is_lone_step(const RecurrentLayers& layers);
+RecurrentResult by_lone_steps(const RecurrentLayers& layers, const Shape& state_shape);
 
 /// One call to the back end's library.
 RecurrentResult by_library(const RecurrentLayers& layers);

@@ -23,10 +23,7 @@ Array input_product(Cell cell, const Array& input, const CellWeights& w) {
 
 /// The same for rows that were looked up, through their table where that is less work.
 Array input_product(Cell cell, const Array& rows, const LookedUp& source, const CellWeights& w) {
-  const auto of_table = [&] { return input_product(cell, source.table.array(), w); };
-  const Array products = source.repeats_rows()
-                             ? of_table()
-                             : source.kept_product(of_table, w.weight_ih, w.bias_ih, w.bias_hh);
+  const Array products = table_products(cell, source, w);
   return products.defined()
              ? kernel::take_rows(products, source.ids.array(), {rows.size(0), products.size(1)})
              : input_product(cell, rows, w);
@@ -51,21 +48,21 @@ void run_all_at_once(const RecurrentLayers& layers, std::span<const Scan> scans)
 
 }  // namespace
 
+Array table_products(Cell cell, const LookedUp& source, const CellWeights& w) {
+  const auto of_table = [&] { return input_product(cell, source.table.array(), w); };
+  return source.repeats_rows() ? of_table()
+                               : source.kept_product(of_table, w.weight_ih, w.bias_ih, w.bias_hh);
+}
+
 RecurrentResult by_scans(const RecurrentLayers& layers, const Shape& state_shape) {
   const Cell cell = layers.cell;
   const Array& rows = layers.rows.array();
-  const LookedUp* source = layers.rows.looked_up().get();
-  if (source && !source->describes(layers.rows)) source = nullptr;
+  const LookedUp* source = layers.source();
   const bool by_table = source && source->repeats_rows();  // then the gradient skips the rows too
   std::vector<Edge> edges = layers.edges(by_table ? source->table : layers.rows);
   const bool training = !edges.empty();
 
-  const auto running = [&](const Tensor& given) {
-    return given.defined() ? kernel::copy(given.array()) : kernel::zeros_like(rows, state_shape);
-  };
-  Array h = running(layers.initial.h);
-  Array c = cell == Cell::lstm ? running(layers.initial.c) : Array();
-
+  auto [h, c] = layers.running_state(state_shape);
   const Shape output_shape{rows.size(0), layers.hidden()};
   Scan scan{
       .cell = cell, .starts = layers.packing.starts(), .from_zero = !layers.initial.h.defined()};

@@ -106,6 +106,8 @@ class Errand {
   /// Whether it has been done since the last offer. If it is under way this waits, and if it has
   /// not been started it never will be.
   bool collect();
+  /// Asks for the cache line that `collect` reads.
+  void fetch_state() const { __builtin_prefetch(&runs_); }
   /// For the worker.
   void run();
 

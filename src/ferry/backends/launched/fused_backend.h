@@ -43,14 +43,14 @@ class FusedBackend : public LaunchedBackend<Launcher> {
   }
 
   void cell_forward(const Scan& scan, Index t) override {
-    with_cell(scan, [&]<class T, Cell Kind>() {
-      run_cell<T>(CellForward<T, Kind>(scan, Launcher::address), scan, t);
+    with_cell(scan.cell, scan.gates.dtype(), [&]<class T, Cell Kind>() {
+      run_cell<T>(CellForward<T, Kind>::of(scan, Launcher::address), scan, t);
     });
   }
 
   void cell_backward(const Scan& scan, const ScanGradients& gradients, Index t) override {
-    with_cell(scan, [&]<class T, Cell Kind>() {
-      run_cell<T>(CellBackward<T, Kind>(scan, gradients, Launcher::address), scan, t);
+    with_cell(scan.cell, scan.gates.dtype(), [&]<class T, Cell Kind>() {
+      run_cell<T>(CellBackward<T, Kind>::of(scan, gradients, Launcher::address), scan, t);
     });
   }
 

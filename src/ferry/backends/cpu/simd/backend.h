@@ -28,6 +28,9 @@ class CpuBackend final : public HostBackend {
 
   void scan_forward(const Scan& scan) override;
   void scan_backward(const Scan& scan, const ScanGradients& gradients) override;
+
+  bool takes_lone_steps() const override { return true; }
+  void lone_step(const LoneStep& step) override;
 };
 
 }  // namespace ferry::cpu

@@ -6,7 +6,6 @@
 #include <ferry/backends/cpu/parallel.h>
 #include <ferry/backends/cpu/simd/gemm.h>
 #include <ferry/core/layout_cache.h>
-#include <ferry/core/scan.h>
 
 namespace ferry::cpu {
 
@@ -21,12 +20,12 @@ class NextProduct {
     std::shared_ptr<NextProduct> next;
   };
 
-  /// Empty for a scan that it would not speed up, or while another thread has it.
-  static Loan borrow_for(const Scan& scan, const Panels<T>& weight) {
-    if (!suits(scan)) return {};
-    auto kept = scan.weight.storage().layouts()->find_or_make(
-        {reinterpret_cast<Index>(weight.data)},
-        [&] { return std::make_shared<NextProduct>(scan.weight.shape(), weight); });
+  /// Empty for a weight that it would not speed up, or while another thread has it.
+  static Loan borrow_for(const Array& weight, const Panels<T>& panels) {
+    if (!suits(weight)) return {};
+    auto kept = weight.storage().layouts()->find_or_make(
+        {reinterpret_cast<Index>(panels.data)},
+        [&] { return std::make_shared<NextProduct>(weight.shape(), panels); });
     return {kept->borrowed_.exchange(true) ? nullptr : std::move(kept)};
   }
 
@@ -40,10 +39,15 @@ class NextProduct {
   NextProduct(const NextProduct&) = delete;
   NextProduct& operator=(const NextProduct&) = delete;
 
+  /// The sooner before `deliver`, the less that waits for the worker's cache.
+  void fetch_result() const {
+    errand_.fetch_state();
+    fetch(product_.c, false);
+  }
+
   /// Does what `multiply` would, to the bit, if the sums are there.
   bool deliver(const Product<T>& wanted) {
     const auto& [h, weight, sums, bias, accumulate] = product_;
-    fetch(sums, false);
     was_right_ = std::memcmp(wanted.a.data, guess_.data(), h.columns * sizeof(T)) == 0;
     if (!errand_.collect() || !was_right_) return false;
     fetch(h, true);
@@ -67,10 +71,9 @@ class NextProduct {
 
  private:
   /// Smaller weights are multiplied sooner than handed over, and larger ones are shared out.
-  static bool suits(const Scan& scan) {
-    return scan.gates.size(0) == 1 && !scan.previous.defined() && threads() > 1 &&
-           scan.weight.bytes() >= (128 << 10) && scan.weight.bytes() <= private_cache &&
-           scan.hidden() <= deepest_block && scan.weight.storage().layouts();
+  static bool suits(const Array& weight) {
+    return threads() > 1 && weight.bytes() >= (128 << 10) && weight.bytes() <= private_cache &&
+           weight.size(1) <= deepest_block && weight.storage().layouts();
   }
 
   /// Asks for all of a row at once, since it is in another core's cache.

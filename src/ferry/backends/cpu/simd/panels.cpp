@@ -56,6 +56,15 @@ Panels<T> packed_panels(std::shared_ptr<Storage> storage, Index depth) {
           std::move(storage)};
 }
 
+template <class T>
+Panels<T> kept_or_new(const Matrix<T>& b, Index rows, const Storage& storage) {
+  LayoutCache* cache = storage.layouts();
+  if (!cache) return Panels<T>::of(b, rows, storage);
+  const LayoutCache::Key key{reinterpret_cast<std::byte*>(b.data) - storage.address(), b.rows,
+                             b.columns, b.row_stride, b.column_stride};
+  return packed_panels<T>(cache->find_or_make(key, [&b] { return pack(b); }), b.rows);
+}
+
 }  // namespace
 
 template <class T>
@@ -79,12 +88,12 @@ Panels<T> Panels<T>::of(const Matrix<T>& matrix, Index rows, const Storage& stor
 
 template <class T>
 Panels<T> Panels<T>::of(const Array& matrix, Index rows) {
-  const auto b = Matrix<T>::of(matrix);
-  LayoutCache* cache = matrix.storage().layouts();
-  if (!cache) return of(b, rows, matrix.storage());
-  const LayoutCache::Key key{matrix.address() - matrix.storage().address(), b.rows, b.columns,
-                             b.row_stride, b.column_stride};
-  return packed_panels<T>(cache->find_or_make(key, [&b] { return pack(b); }), b.rows);
+  return kept_or_new(Matrix<T>::of(matrix), rows, matrix.storage());
+}
+
+template <class T>
+Panels<T> Panels<T>::of_transposed(const Array& matrix, Index rows) {
+  return kept_or_new(Matrix<T>::of(matrix).transposed(), rows, matrix.storage());
 }
 
 template struct Panels<float>;

@@ -25,9 +25,14 @@ struct Matrix {
             columns == 1 ? 1 : array.stride(-1)};
   }
 
+  static Matrix row(T* data, Index columns) { return {data, 1, columns, columns, 1}; }
+
   T* at(Index row, Index column) const { return data + row * row_stride + column * column_stride; }
   Matrix moved(Index elements) const {
     return {data + elements, rows, columns, row_stride, column_stride};
+  }
+  Matrix transposed() const {
+    return {data, columns, rows, column_stride, rows == 1 ? 1 : row_stride};
   }
   Matrix row_range(Index first, Index count) const {
     return {at(first, 0), count, columns, row_stride, column_stride};
@@ -52,6 +57,7 @@ struct Panels {
   /// For products with `rows` rows in all. It packs the matrix unless that cannot pay. A parameter
   /// is packed once for each of its values.
   static Panels of(const Array& matrix, Index rows);
+  static Panels of_transposed(const Array& matrix, Index rows);
   static Panels of(const Matrix<T>& matrix, Index rows, const Storage& storage);
 };
 

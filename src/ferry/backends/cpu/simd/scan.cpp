@@ -1,9 +1,8 @@
 // The fused recurrent time loop: per step, one product on packed weights and one pass of the cell.
-#include <ferry/backends/cells.h>
 #include <ferry/backends/cpu/parallel.h>
 #include <ferry/backends/cpu/simd/backend.h>
-#include <ferry/backends/cpu/simd/next_product.h>
-#include <ferry/backends/cpu/simd/transcendental.h>
+#include <ferry/backends/cpu/simd/gemm.h>
+#include <ferry/backends/cpu/simd/run_cell.h>
 
 namespace ferry::cpu {
 namespace {
@@ -40,27 +39,7 @@ struct Step {
   }
 };
 
-template <class T, class Width>
-struct Units {
-  Index offset;
-  Width width;
-
-  Packet<T> load(const T* row) const { return cpu::load(row + offset, width); }
-  void store(T* row, Packet<T> value) const { cpu::store(row + offset, value, width); }
-};
-
 double cell_cycles(const Scan& scan) { return 2.0 * scan.gates.size(1); }
-
-// The cell is a copy, which the stores cannot be suspected of changing.
-template <class T, class Body>
-[[gnu::flatten]] void run_cell(const Body cell, Index hidden, Index sequence, Index row,
-                               Index count) {
-  for (Index i = 0; i < count; ++i) {
-    for_packets<T>(hidden, [&](Index offset, auto width) {
-      cell(sequence + i, row + i, Units<T, decltype(width)>{offset, width});
-    });
-  }
-}
 
 template <class T, class Body>
 void apply_cell(const Scan& scan, const Body& cell, const Step& step) {
@@ -100,7 +79,7 @@ class PrivateRows {
 /// rows; otherwise the threads share out each step.
 template <class T, class CellBody, std::size_t States, class Body>
 void for_each_step(const Scan& scan, bool backwards, const CellBody& shared_cell,
-                   Rows<T> CellBody::* const (&running)[States], Body body) {
+                   Rows<T> CellBody::*const (&running)[States], Body body) {
   const Index batch = scan.rows_at(0);
   const Index steps = scan.steps();
   const bool by_sequence = scan.weight.bytes() <= private_cache
@@ -164,14 +143,12 @@ template <class T, int Gates>
 }  // namespace
 
 void CpuBackend::scan_forward(const Scan& scan) {
-  with_cell(scan, [&]<class T, Cell Kind>() {
+  with_cell(scan.cell, scan.gates.dtype(), [&]<class T, Cell Kind>() {
     using Body = CellForward<T, Kind>;
-    const auto weight = Panels<T>::of(scan.weight.transposed(), scan.gates.size(0));
+    const auto weight = Panels<T>::of_transposed(scan.weight, scan.gates.size(0));
     const T* bias = Rows<T>(scan.bias, host_address).data;
-    const auto loan = NextProduct<T>::borrow_for(scan, weight);
-    NextProduct<T>* next = loan.next.get();
-    for_each_step<T>(scan, false, Body(scan, host_address), {&Body::h, &Body::c, &Body::product},
-                     [&](const Body& cell, const Step& step) {
+    for_each_step<T>(scan, false, Body::of(scan, host_address),
+                     {&Body::h, &Body::c, &Body::product}, [&](const Body& cell, const Step& step) {
                        const auto needs = [&](auto fetch) {
                          fetch(cell.previous, step.row, true);
                          fetch(cell.extra, step.row, true);
@@ -183,21 +160,19 @@ void CpuBackend::scan_forward(const Scan& scan) {
                            step.running(cell.h), weight,
                            gru ? step.running(cell.product) : step.rows(cell.gates), bias, !gru};
                        const bool is_needed = gru || step.order > 0 || !scan.from_zero;
-                       if (is_needed && !(next && next->deliver(product)))
-                         step.multiply(product, needs);
+                       if (is_needed) step.multiply(product, needs);
                        apply_cell<T>(scan, cell, step);
                      });
-    if (next) next->expect(scan.h.host_data<T>());
   });
 }
 
 void CpuBackend::scan_backward(const Scan& scan, const ScanGradients& gradients) {
-  with_cell(scan, [&]<class T, Cell Kind>() {
+  with_cell(scan.cell, scan.gates.dtype(), [&]<class T, Cell Kind>() {
     constexpr bool gru = Kind == Cell::gru;
     using Body = CellBackward<T, Kind>;
     const auto weight = Panels<T>::of(scan.weight, scan.gates.size(0));
     const bool is_tiny = scan.rows_at(0) == 1 && scan.hidden() <= panel_width<T>;
-    for_each_step<T>(scan, true, Body(scan, gradients, host_address), {&Body::dh, &Body::dc},
+    for_each_step<T>(scan, true, Body::of(scan, gradients, host_address), {&Body::dh, &Body::dc},
                      [&](const Body& cell, const Step& step) {
                        apply_cell<T>(scan, cell, step);
                        if (step.order == 0 && !gradients.needs_initial_h) return;
