@@ -35,19 +35,6 @@ std::atomic<int>& thread_limit() {
   return limit;
 }
 
-/// Spins for some microseconds, and then lets another thread have the core, if one wants it.
-template <class Ready>
-bool spin_until(Ready ready) {
-  for (int attempt = 0; attempt < 256; ++attempt) {
-    if (ready()) return true;
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#endif
-  }
-  std::this_thread::yield();
-  return false;
-}
-
 class alignas(64) Worker {
  public:
   Worker() {

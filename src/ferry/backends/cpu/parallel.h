@@ -4,6 +4,7 @@
 #include <ferry/core/shape.h>
 
 #include <atomic>
+#include <thread>
 
 namespace ferry::cpu {
 
@@ -49,6 +50,19 @@ class [[nodiscard]] FlushDenormals {
   bool outermost_;
   std::uint64_t outer_ = 0;
 };
+
+/// Spins for some microseconds, and then lets another thread have the core, if one wants it.
+template <class Ready>
+bool spin_until(Ready ready) {
+  for (int attempt = 0; attempt < 256; ++attempt) {
+    if (ready()) return true;
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#endif
+  }
+  std::this_thread::yield();
+  return false;
+}
 
 struct Job {
   void (*run)(const void* body, Index begin, Index end);

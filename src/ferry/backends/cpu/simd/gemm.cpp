@@ -1,6 +1,6 @@
 // Matrix products. Eigen's own repacks both operands at every call, which costs a recurrent step as
 // much as the arithmetic; this one reads the left operand in place and the right one from panels.
-#include <ferry/backends/cpu/parallel.h>
+#include <ferry/backends/cpu/relief.h>
 #include <ferry/backends/cpu/simd/backend.h>
 #include <ferry/backends/cpu/simd/gemm.h>
 #include <ferry/backends/cpu/simd/tile.h>
@@ -31,6 +31,12 @@ class Blocks {
       : depths(a.columns, depth_for(a, b)),
         rows(a.rows, depths.size(0) > 256 ? 16 * tile_rows : 32 * tile_rows),
         a_(a) {}
+
+  /// The row block and the depth block that come `stage`-th.
+  std::pair<Index, Index> place_of(Index stage) const {
+    if (depths.parts == 1) return {stage, 0};  // a thin product would notice the division
+    return {stage / depths.parts, stage % depths.parts};
+  }
 
   Matrix<T> at(Index row_block, Index depth_block) const {
     return {a_.at(rows.start(row_block), depths.start(depth_block)), rows.size(row_block),
@@ -76,21 +82,47 @@ Matrix<T> compact(const Matrix<T>& a, T* scratch) {
   return {scratch, a.rows, a.columns, 1, compact_stride<T>};
 }
 
-/// One block of the left operand, with its place in it, times the panels [first, last).
+/// With few rows, loading the panels takes longer than the arithmetic.
+template <class T>
+double product_cycles(Index rows, Index columns, Index depth) {
+  return 0.5 * std::max<Index>(rows, 4) * ceil_div(columns, lanes<T>) * depth;
+}
+
+/// The panels that a thread has, which the blocks pass in stages.
+struct Share : Piece {
+  /// An idle thread gets half of those from `panel` on, for this stage and all that follow.
+  void offer(Index panel) {
+    const Index spare = (end - panel) / 2;
+    if (!relief || !relief->wants(spare * cycles_per_panel * (stages - stage))) return;
+    relief->give({end - spare, end, stage, part});
+    end -= spare;
+  }
+
+  Relief* relief = nullptr;
+  Index stages = 0;
+  double cycles_per_panel = 0;
+};
+
+/// One block of the left operand, with its place in it, times a thread's panels.
 template <class T>
 void multiply_block(const Product<T>& product, const Matrix<T>& block, Index top, Index k,
-                    Index first, Index last, Lookahead& lookahead) {
+                    Share& share, Lookahead& lookahead) {
   const auto& [a, b, c, bias, accumulate] = product;
+  const Index first = share.begin;
+  const Index& last = share.end;
   const Index at_once = panels_per_tile(a.rows);
-  const bool ends_wide =
-      at_once == 1 && last - first > 1 && c.columns - (last - 1) * panel_width<T> <= lanes<T>;
+  const auto ends_wide = [&] {
+    return at_once == 1 && last - first > 1 &&
+           product.c.columns - (last - 1) * panel_width<T> <= lanes<T>;
+  };
   const EvenParts usual_tiles(block.rows, tile_rows);
-  lookahead.spread_over(usual_tiles.parts * (last - first - (ends_wide ? 1 : 0)), block.columns);
+  lookahead.spread_over(usual_tiles.parts * (last - first - (ends_wide() ? 1 : 0)), block.columns);
   const bool adds_to_c = accumulate || k > 0;
   const Index next_k = k + block.columns < a.columns ? k + block.columns : 0;
 
   for (Index panel = first, end = 0; panel < last; panel = end) {
-    const bool wide = ends_wide && panel + 2 == last;
+    share.offer(panel);
+    const bool wide = ends_wide() && panel + 2 == last;
     end = wide ? last : std::min(panel + at_once, last);
     const EvenParts tiles = wide ? EvenParts(block.rows, wide_tile_rows) : usual_tiles;
     const Index column = panel * panel_width<T>;
@@ -123,30 +155,26 @@ void multiply_block(const Product<T>& product, const Matrix<T>& block, Index top
   }
 }
 
-/// One thread's share: all rows of `a` and `c`, and the panels [first, last).
+/// All rows of `a` and `c`, and a thread's panels.
 template <class T>
-void multiply_panels(const Product<T>& product, Index first, Index last, Lookahead& lookahead) {
+void multiply_panels(const Product<T>& product, Share share, Lookahead& lookahead) {
   const Matrix<T>& a = product.a;
   const Blocks<T> blocks(a, product.b);
   std::optional<Storage> scratch;
   if (a.row_stride == 1 && is_awkward_stride(a.column_stride * sizeof(T))) {
     scratch.emplace(Device::cpu(), compact_stride<T> * blocks.depths.size(0) * sizeof(T));
   }
-  for (Index row_block = 0; row_block < blocks.rows.parts; ++row_block) {
-    for (Index depth_block = 0; depth_block < blocks.depths.parts; ++depth_block) {
-      Matrix<T> block = blocks.at(row_block, depth_block);
-      if (scratch) block = compact(block, reinterpret_cast<T*>(scratch->address()));
-      blocks.fetch_after(row_block, depth_block, lookahead);
-      multiply_block(product, block, blocks.rows.start(row_block), blocks.depths.start(depth_block),
-                     first, last, lookahead);
-    }
+  share.stages = blocks.rows.parts * blocks.depths.parts;
+  share.cycles_per_panel =
+      product_cycles<T>(blocks.rows.small, panel_width<T>, blocks.depths.small);
+  for (; share.stage < share.stages; ++share.stage) {
+    const auto [row_block, depth_block] = blocks.place_of(share.stage);
+    Matrix<T> block = blocks.at(row_block, depth_block);
+    if (scratch) block = compact(block, reinterpret_cast<T*>(scratch->address()));
+    blocks.fetch_after(row_block, depth_block, lookahead);
+    multiply_block(product, block, blocks.rows.start(row_block), blocks.depths.start(depth_block),
+                   share, lookahead);
   }
-}
-
-/// With few rows, loading the panels takes longer than the arithmetic.
-template <class T>
-double product_cycles(Index rows, Index columns, Index depth) {
-  return 0.5 * std::max<Index>(rows, 4) * ceil_div(columns, lanes<T>) * depth;
 }
 
 /// For one column, which would leave all lanes of a tile but one idle.
@@ -188,7 +216,7 @@ Index grid_columns(const Matrix<T>& c, Index parts) {
 
 template <class T>
 void multiply_alone(const Product<T>& product, Lookahead& lookahead) {
-  multiply_panels(product, 0, ceil_div(product.c.columns, panel_width<T>), lookahead);
+  multiply_panels(product, {{0, ceil_div(product.c.columns, panel_width<T>)}}, lookahead);
 }
 
 template <class T>
@@ -208,15 +236,18 @@ void multiply(const Product<T>& product) {
   const Index panels = ceil_div(c.columns, panel_width<T>);
   const Index across = grid_columns(c, parts);
   const Index down = parts / across;
+  Relief relief(cycles);
+  const auto run = [&](const Piece& piece) {
+    const Index top = product.c.rows * (piece.part / across) / down;
+    const Index rows = product.c.rows * (piece.part / across + 1) / down - top;
+    Lookahead lookahead;
+    if (rows > 0 && piece.begin < piece.end)
+      multiply_panels(product.row_range(top, rows), {piece, &relief}, lookahead);
+  };
   parallel_for(parts, parts * fewest_cycles_if_far, [&](Index begin, Index end) {
     for (Index part = begin; part < end; ++part) {
-      const Index top = product.c.rows * (part / across) / down;
-      const Index rows = product.c.rows * (part / across + 1) / down - top;
-      const Index first = panels * (part % across) / across;
-      const Index last = panels * (part % across + 1) / across;
-      Lookahead lookahead;
-      if (rows > 0 && first < last)
-        multiply_panels(product.row_range(top, rows), first, last, lookahead);
+      const Index column = part % across;
+      relief.run({panels * column / across, panels * (column + 1) / across, 0, part}, run);
     }
   });
 }

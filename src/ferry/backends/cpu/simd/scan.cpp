@@ -1,5 +1,5 @@
 // The fused recurrent time loop: per step, one product on packed weights and one pass of the cell.
-#include <ferry/backends/cpu/parallel.h>
+#include <ferry/backends/cpu/relief.h>
 #include <ferry/backends/cpu/simd/backend.h>
 #include <ferry/backends/cpu/simd/gemm.h>
 #include <ferry/backends/cpu/simd/run_cell.h>
@@ -86,7 +86,13 @@ void for_each_step(const Scan& scan, bool backwards, const CellBody& shared_cell
                                ? batch > (steps > 1 ? 1 : tile_rows)
                                : steps > 1 && batch >= 4 * tile_rows * threads();
   const auto order_of = [=](Index i) { return backwards ? steps - 1 - i : i; };
-  const auto run = [&](Index first, Index last) {
+  const double cycles_per_step =
+      by_sequence ? 0.5 * scan.weight.count() / lanes<T> + cell_cycles(scan) : 0;
+  Relief relief(cycles_per_step * steps * batch);
+  // It stops early if it has sequences to spare for an idle thread, and says how many to keep.
+  const auto advance = [&](Piece& piece) -> Index {
+    const Index first = piece.begin;
+    const Index last = piece.end;
     CellBody cell = shared_cell;
     std::optional<PrivateRows<T>> own[States];
     // Next to a single sequence's state may be that of a layer that another thread has.
@@ -95,17 +101,27 @@ void for_each_step(const Scan& scan, bool backwards, const CellBody& shared_cell
         if ((cell.*state).data) own[i++].emplace(cell.*state, first, last);
       }
     }
-    for (Index i = 0; i < steps; ++i) {
+    for (Index& i = piece.stage; i < steps; ++i) {
       const Index t = scan.step_at(order_of(i));
       const Index next = scan.step_at(order_of(std::min(i + 1, steps - 1)));
       const Index count = std::min(last, scan.rows_at(t)) - first;
       if (count <= 0) continue;
+      if (count >= 2 * fewest_rows_to_fetch &&
+          relief.wants(cycles_per_step * (steps - i) * count / 2))
+        return count / 2;
       body(cell, Step{order_of(i), first, count, scan.starts[t] + first, scan.starts[next] + first,
                       by_sequence});
     }
+    return 0;
   };
-  const double cycles_per_step = 0.5 * scan.weight.count() / lanes<T> + cell_cycles(scan);
-  parallel_for(batch, by_sequence ? cycles_per_step * steps : 0, run);
+  parallel_for(batch, cycles_per_step * steps, [&](Index first, Index last) {
+    relief.run({first, last}, [&](Piece piece) {
+      while (const Index kept = advance(piece)) {
+        relief.give({piece.begin + kept, piece.end, piece.stage});
+        piece.end = piece.begin + kept;
+      }
+    });
+  });
 }
 
 /// One row times one panel has too few sums to hide their latency, so this keeps one for each gate.
