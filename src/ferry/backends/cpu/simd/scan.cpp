@@ -1,6 +1,7 @@
 // The fused recurrent time loop: per step, one product on packed weights and one pass of the cell.
 #include <ferry/backends/cpu/relief.h>
 #include <ferry/backends/cpu/simd/backend.h>
+#include <ferry/backends/cpu/simd/dots.h>
 #include <ferry/backends/cpu/simd/gemm.h>
 #include <ferry/backends/cpu/simd/run_cell.h>
 
@@ -124,36 +125,14 @@ void for_each_step(const Scan& scan, bool backwards, const CellBody& shared_cell
   });
 }
 
-/// One row times one panel has too few sums to hide their latency, so this keeps one for each gate.
-/// Unlike `multiply`, it does not give the bits that the row would get in a batch.
-template <class T, int Gates>
-[[gnu::flatten, gnu::noinline]] void multiply_row_by_gates(const Product<T>& product) {
-  const Index hidden = product.c.columns;
-  Index offsets[tile_packets];  // past the row's end, its last packet again
-  for (int j = 0; j < tile_packets; ++j)
-    offsets[j] = std::min<Index>(j, (hidden - 1) / lanes<T>) * lanes<T>;
-  Packet<T> sums[Gates][tile_packets]{};
-  const Index gate_stride = hidden * product.b.row_stride;
-  const T* right = product.b.data;
-  for (Index k = 0; k < hidden; ++k, right += product.b.row_stride) {
-#pragma GCC unroll 4
-    for (int gate = 0; gate < Gates; ++gate) {
-      const Packet<T> left = product.a.data[gate * hidden + k];
-#pragma GCC unroll 4
-      for (int j = 0; j < tile_packets; ++j) {
-        sums[gate][j] =
-            multiply_add(left, load(right + gate * gate_stride + offsets[j]), sums[gate][j]);
-      }
-    }
-  }
-  Packet<T> totals[tile_packets]{};
-  for (const auto& of_gate : sums) {
-    for (int j = 0; j < tile_packets; ++j) totals[j] = totals[j] + of_gate[j];
-  }
-  for_packets<T>(hidden, [&, c = product.c.data](Index at, auto width) {
-    const Packet<T> before = product.accumulate ? load(c + at, width) : 0;
-    store(c + at, totals[at / lanes<T>] + before, width);
-  });
+/// As `multiply`, for one row and the transpose of `product.b`. It does not give the bits that the
+/// row would get in a batch.
+template <class T>
+[[gnu::noinline]] void multiply_row_by_transposed(const Product<T>& product) {
+  for_dots(product.b, 0, product.c.columns, product.a.data, product.a.columns,
+           [c = product.c.data, adds = product.accumulate](Index at, Packet<T> sum, auto width) {
+             store(c + at, adds ? sum + load(c + at, width) : sum, width);
+           });
 }
 
 }  // namespace
@@ -186,15 +165,17 @@ void CpuBackend::scan_backward(const Scan& scan, const ScanGradients& gradients)
   with_cell(scan.cell, scan.gates.dtype(), [&]<class T, Cell Kind>() {
     constexpr bool gru = Kind == Cell::gru;
     using Body = CellBackward<T, Kind>;
-    const auto weight = Panels<T>::of(scan.weight, scan.gates.size(0));
-    const bool is_tiny = scan.rows_at(0) == 1 && scan.hidden() <= panel_width<T>;
+    // A single sequence can do with the panels of the forward pass, which are still in the cache.
+    const bool is_tiny = scan.rows_at(0) == 1 && scan.weight.bytes() <= private_cache;
+    const auto weight = is_tiny ? Panels<T>::of_transposed(scan.weight, scan.gates.size(0))
+                                : Panels<T>::of(scan.weight, scan.gates.size(0));
     for_each_step<T>(scan, true, Body::of(scan, gradients, host_address), {&Body::dh, &Body::dc},
                      [&](const Body& cell, const Step& step) {
                        apply_cell<T>(scan, cell, step);
                        if (step.order == 0 && !gradients.needs_initial_h) return;
                        const Product<T> product{step.rows(cell.dproduct), weight,
                                                 step.running(cell.dh), nullptr, gru};
-                       if (is_tiny) return multiply_row_by_gates<T, gate_count(Kind)>(product);
+                       if (is_tiny) return multiply_row_by_transposed(product);
                        step.multiply(product, [&](auto fetch) {
                          fetch(cell.extra, step.next_row, false);
                          fetch(cell.doutput, step.next_row, false);
