@@ -12,7 +12,7 @@ namespace ferry {
 namespace {
 
 Tensor draw(const Tensor& logits, double temperature, Generator& generator) {
-  const Array noise = rand(logits.shape(), like(logits), generator).array();
+  const Array noise = kernel::uniform(generator(), logits.shape(), logits.dtype(), logits.device());
   kernel::map_into<formula::GumbelNoise>({&noise}, logits.array(), temperature, noise);
   return Tensor(kernel::top_k(noise, 1).second.select(noise.rank() - 1, 0));
 }

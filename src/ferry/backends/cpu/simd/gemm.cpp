@@ -4,6 +4,7 @@
 #include <ferry/backends/cpu/simd/backend.h>
 #include <ferry/backends/cpu/simd/gemm.h>
 #include <ferry/backends/cpu/simd/tile.h>
+#include <ferry/core/kernels.h>
 
 namespace ferry::cpu {
 namespace {
@@ -194,6 +195,27 @@ template <class T>
   });
 }
 
+/// How many columns are better formed as rows: those that fill little of their packet, if the
+/// left operand is transposed, and so can serve as the right one while it is in the cache.
+template <class T>
+Index stray_columns(const Gemm& call) {
+  const Index columns = call.c.size(1);
+  const bool pays = call.a.size(0) >= 4 * lanes<T> && call.a.stride(0) == 1 &&
+                    call.a.bytes() >= (32 << 10) && call.a.bytes() <= private_cache &&
+                    columns > lanes<T> && columns % lanes<T> <= lanes<T> / 4;
+  return pays && !call.bias ? columns % lanes<T> : 0;
+}
+
+void multiply_apart(const Gemm& call, Index strays) {
+  const auto& [a, b, c, bias, accumulate] = call;
+  const Index others = c.size(1) - strays;
+  kernel::gemm({a, b.narrow(1, 0, others), c.narrow(1, 0, others), nullptr, accumulate});
+  const Array sums = kernel::matmul(b.narrow(1, others, strays).transposed(), a.transposed());
+  const Array place = c.narrow(1, others, strays).transposed();
+  accumulate ? kernel::map_into<formula::Add>({&place}, place, sums)
+             : kernel::copy_into(place, sums);
+}
+
 /// Threads form a grid over c, in the shape that has each of them read least of a and b without
 /// leaving one much more to do than the others. This is its number of columns.
 template <class T>
@@ -268,6 +290,7 @@ void CpuBackend::gemm(const Gemm& call) {
       return;
     }
     if (call.c.rank() == 2) {
+      if (const Index strays = stray_columns<T>(call)) return multiply_apart(call, strays);
       multiply<T>({a, Panels<T>::of(call.b, c.rows), c, bias, call.accumulate});
       return;
     }

@@ -16,14 +16,12 @@ Matrix<T> row_of(const Array& rows, Index row) {
   return Matrix<T>::row(rows.host_data<T>() + row * width, width);
 }
 
-/// In the order of sums that `input_product` has for whole sequences.
+/// In the order of sums that whole sequences have. It gives the place of the
+/// result, which is `gates` unless the input is that already.
 template <class T>
-void form_input_product(const LoneStep& step, const Matrix<T>& gates) {
+T* input_product(const LoneStep& step, const Matrix<T>& gates) {
   const Matrix<T> input = row_of<T>(step.input, step.row);
-  if (!step.weight_ih) {
-    std::copy_n(input.data, input.columns, gates.data);
-    return;
-  }
+  if (!step.weight_ih) return input.data;
   const T* bias = data_or_null<T>(step.bias_ih);
   if (bias && step.cell != Cell::gru) {
     for_packets<T>(gates.columns, [=, other = step.bias_hh->host_data<T>()](Index at, auto width) {
@@ -32,6 +30,7 @@ void form_input_product(const LoneStep& step, const Matrix<T>& gates) {
     bias = gates.data;
   }
   multiply<T>({input, Panels<T>::of_transposed(*step.weight_ih, 1), gates, bias});
+  return gates.data;
 }
 
 }  // namespace
@@ -47,15 +46,15 @@ void CpuBackend::lone_step(const LoneStep& step) {
 
     const Matrix<T> h = row_of<T>(step.h, step.layer);
     const Index width = step.weight_hh.size(0);
-    const Storage room(Device(*this), (gru ? 2 : 1) * width * sizeof(T));
-    const auto gates = Matrix<T>::row(reinterpret_cast<T*>(room.address()), width);
-    form_input_product(step, gates);
-    const Product<T> product{h, weight, gru ? gates.moved(width) : gates,
-                             data_or_null<T>(step.bias_hh), !gru};
+    const Storage storage(Device(*this), (gru ? 2 : 1) * width * sizeof(T));
+    const auto room = Matrix<T>::row(reinterpret_cast<T*>(storage.address()), width);
+    T* of_input = input_product(step, room);
+    const Product<T> product{h, weight, gru ? room.moved(width) : room,
+                             gru ? data_or_null<T>(step.bias_hh) : of_input};
     if (!next || !next->deliver(product)) multiply(product);
 
     const CellForward<T, Kind> cell{
-        .gates = {gates.data, width},
+        .gates = {gru ? of_input : room.data, width},
         .product = {product.c.data, width},
         .h = {h.data, h.columns},
         .c = {Kind == Cell::lstm ? row_of<T>(step.c, step.layer).data : nullptr, h.columns},

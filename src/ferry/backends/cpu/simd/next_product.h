@@ -45,18 +45,17 @@ class NextProduct {
     fetch(product_.c, false);
   }
 
-  /// Does what `multiply` would, to the bit, if the sums are there.
+  /// Does what `multiply` would, to the bit, if the sums are there. It never accumulates.
   bool deliver(const Product<T>& wanted) {
     const auto& [h, weight, sums, bias, accumulate] = product_;
     was_right_ = std::memcmp(wanted.a.data, guess_.data(), h.columns * sizeof(T)) == 0;
     if (!errand_.collect() || !was_right_) return false;
     fetch(h, true);
-    const T* addend = wanted.accumulate ? wanted.c.data : wanted.bias;
-    for_packets<T>(sums.columns,
-                   [from = sums.data, to = wanted.c.data, addend](Index at, auto width) {
-                     const Packet<T> sum = load(from + at, width);
-                     store(to + at, addend ? sum + load(addend + at, width) : sum, width);
-                   });
+    for_packets<T>(sums.columns, [from = sums.data, to = wanted.c.data, addend = wanted.bias](
+                                     Index at, auto width) {
+      const Packet<T> sum = load(from + at, width);
+      store(to + at, addend ? sum + load(addend + at, width) : sum, width);
+    });
     return true;
   }
 

@@ -35,28 +35,38 @@ template <int Degree, class T>
   return sum;
 }
 
-/// As 2^n * e^r, with Taylor's series for the small r.
+/// e^x as `2 * half_power * e^rest`, where the rest is at most ln 2 / 2 in size.
+template <class T>
+struct Reduced {
+  [[gnu::always_inline]] explicit Reduced(Packet<T> x) {
+    using F = Format<T>;
+    using std::numbers::ln2;
+    // At these ends, the bits of 2^(n - 1) are those of 0 and of infinity.
+    constexpr T lowest = (1 - F::bias) * ln2;
+    constexpr T highest = (2 + F::bias) * ln2;
+    x = smaller(larger(x, lowest), highest);
+
+    constexpr T offset = F::whole + (F::bias - 1);
+    const Packet<T> exponent = multiply_add(x, std::numbers::log2e, offset);
+    const Packet<T> n = exponent - offset;
+    constexpr double short_ln2 = 355.0 / 512;  // its product with n is exact
+    rest = multiply_add(n, short_ln2 - ln2, multiply_add(n, -short_ln2, x));
+    half_power = F::number(F::bits(exponent) << F::mantissa_bits);
+  }
+
+  Packet<T> half_power, rest;
+};
+
+/// With Taylor's series for the rest.
 template <int Degree, class T>
 [[gnu::always_inline]] inline Packet<T> exp(Packet<T> x) {
-  using F = Format<T>;
-  using std::numbers::ln2;
-  // At these ends, the bits of 2^(n - 1) are those of 0 and of infinity.
-  constexpr T lowest = (1 - F::bias) * ln2;
-  constexpr T highest = (2 + F::bias) * ln2;
-  x = smaller(larger(x, lowest), highest);
-
-  constexpr T offset = F::whole + (F::bias - 1);
-  const Packet<T> exponent = multiply_add(x, std::numbers::log2e, offset);
-  const Packet<T> n = exponent - offset;
-  constexpr double short_ln2 = 355.0 / 512;  // its product with n is exact
-  const Packet<T> r = multiply_add(n, short_ln2 - ln2, multiply_add(n, -short_ln2, x));
+  const auto [half_power, rest] = Reduced<T>(x);
   constexpr auto twice_over_factorial = [] {
     std::array<double, Degree + 1> terms{2};
     for (int i = 1; i <= Degree; ++i) terms[i] = terms[i - 1] / i;
     return terms;
   }();
-  return polynomial<Degree>(r, [&](int i) { return twice_over_factorial[i]; }) *
-         F::number(F::bits(exponent) << F::mantissa_bits);
+  return polynomial<Degree>(rest, [&](int i) { return twice_over_factorial[i]; }) * half_power;
 }
 
 /// As n log 2 + log(1 + f), where the latter is 2 atanh(f / (2 + f)).
@@ -81,6 +91,15 @@ template <int Terms, class T>
 
 [[gnu::always_inline]] inline Packet<float> exp(Packet<float> x) { return series::exp<7>(x); }
 [[gnu::always_inline]] inline Packet<float> log(Packet<float> x) { return series::log<5>(x); }
+
+/// Padé's quotient for the exponential shares the division, and so a cell waits a third less.
+[[gnu::always_inline]] inline Packet<float> sigmoid(Packet<float> x) {
+  const auto [half_power, r] = series::Reduced<float>(-x);
+  const Packet<float> even = multiply_add(r * r, 1.0 / 10, 1);
+  const Packet<float> odd = multiply_add(r * r, 1.0 / 120, 0.5);
+  const Packet<float> below = multiply_add(-r, odd, even);
+  return below / multiply_add(half_power + half_power, multiply_add(r, odd, even), below);
+}
 
 [[gnu::always_inline]] inline Packet<float> log1p(Packet<float> x) {
   const Packet<float> sum = 1 + x;
