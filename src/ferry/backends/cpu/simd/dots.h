@@ -49,10 +49,12 @@ Packet<T> dot_rows(const Panels<T>& matrix, Index first, const T* x, Index depth
 template <class T, class Use>
 [[gnu::flatten]] void for_dots(const Panels<T>& matrix, Index first, Index last, const T* x,
                                Index depth, Use use) {
-  for (; first + lanes<T> <= last; first += lanes<T>)
+  // The odd rows come first, since their few sums need other work to overlap with.
+  if ((last - first) % 2 == 1) use(first, dot_rows<1>(matrix, first, x, depth), 1), ++first;
+  for (; (last - first) % lanes<T> != 0; first += 2)
+    use(first, dot_rows<2>(matrix, first, x, depth), 2);
+  for (; first < last; first += lanes<T>)
     use(first, dot_rows<lanes<T>>(matrix, first, x, depth), Whole{});
-  for (; first + 2 <= last; first += 2) use(first, dot_rows<2>(matrix, first, x, depth), 2);
-  if (first < last) use(first, dot_rows<1>(matrix, first, x, depth), 1);
 }
 
 }  // namespace ferry::cpu

@@ -104,6 +104,32 @@ struct Share : Piece {
   double cycles_per_panel = 0;
 };
 
+/// The tiles that start at `top` and `k` in the left operand, for the panels [panel, end).
+template <class T>
+[[gnu::always_inline]] inline Tiles<T> tiles_at(const Product<T>& product, const Matrix<T>& left,
+                                                Index top, Index k, Index panel, Index end) {
+  const auto& [a, b, c, bias, accumulate] = product;
+  const Index column = panel * panel_width<T>;
+  const Index columns = std::min(end * panel_width<T>, c.columns) - column;
+  const bool adds_to_c = accumulate || k > 0;
+  T* out = c.at(top, column);
+  return {.a = left.data,
+          .a_row_stride = left.row_stride,
+          .a_column_stride = left.column_stride,
+          .b = b.at(panel, k),
+          .b_row_stride = b.row_stride,
+          .b_panel_stride = b.panel_stride,
+          .c = out,
+          .c_row_stride = c.row_stride,
+          .addend = adds_to_c ? out
+                    : bias    ? bias + column
+                              : nullptr,
+          .addend_row_stride = adds_to_c ? c.row_stride : 0,
+          .depth = left.columns,
+          .packets = ceil_div(columns, lanes<T>),
+          .last_width = static_cast<int>((columns - 1) % lanes<T> + 1)};
+}
+
 /// One block of the left operand, with its place in it, times a thread's panels.
 template <class T>
 void multiply_block(const Product<T>& product, const Matrix<T>& block, Index top, Index k,
@@ -118,7 +144,6 @@ void multiply_block(const Product<T>& product, const Matrix<T>& block, Index top
   };
   const EvenParts usual_tiles(block.rows, tile_rows);
   lookahead.spread_over(usual_tiles.parts * (last - first - (ends_wide() ? 1 : 0)), block.columns);
-  const bool adds_to_c = accumulate || k > 0;
   const Index next_k = k + block.columns < a.columns ? k + block.columns : 0;
 
   for (Index panel = first, end = 0; panel < last; panel = end) {
@@ -126,32 +151,13 @@ void multiply_block(const Product<T>& product, const Matrix<T>& block, Index top
     const bool wide = ends_wide() && panel + 2 == last;
     end = wide ? last : std::min(panel + at_once, last);
     const EvenParts tiles = wide ? EvenParts(block.rows, wide_tile_rows) : usual_tiles;
-    const Index column = panel * panel_width<T>;
-    const Index columns = std::min(end * panel_width<T>, c.columns) - column;
-    const Index packets = ceil_div(columns, lanes<T>);
-    const T* right = b.at(panel, k);
     const T* next = end < last ? b.at(end, k) : b.at(first, next_k);
     for (Index part = 0, stop = 0; part < tiles.parts; part = stop) {
       stop = part < tiles.larger ? tiles.larger : tiles.parts;
-      T* out = c.at(top + tiles.start(part), column);
-      const Tiles<T> alike{.first = part,
-                           .last = stop,
-                           .a = block.at(tiles.start(part), 0),
-                           .a_row_stride = block.row_stride,
-                           .a_column_stride = block.column_stride,
-                           .b = right,
-                           .b_row_stride = b.row_stride,
-                           .b_panel_stride = b.panel_stride,
-                           .b_upcoming = next - right,
-                           .c = out,
-                           .c_row_stride = c.row_stride,
-                           .addend = adds_to_c ? out
-                                     : bias    ? bias + column
-                                               : nullptr,
-                           .addend_row_stride = adds_to_c ? c.row_stride : 0,
-                           .depth = block.columns,
-                           .last_width = static_cast<int>(columns - (packets - 1) * lanes<T>)};
-      tile_kernel<T>(tiles.size(part), packets)(alike, lookahead);
+      const Index start = tiles.start(part);
+      Tiles<T> alike = tiles_at(product, block.row_range(start, 1), top + start, k, panel, end);
+      alike.first = part, alike.last = stop, alike.b_upcoming = next - alike.b;
+      tile_kernel<T>(tiles.size(part), alike.packets)(alike, lookahead);
     }
   }
 }
@@ -175,6 +181,16 @@ void multiply_panels(const Product<T>& product, Share share, Lookahead& lookahea
     blocks.fetch_after(row_block, depth_block, lookahead);
     multiply_block(product, block, blocks.rows.start(row_block), blocks.depths.start(depth_block),
                    share, lookahead);
+  }
+}
+
+/// One short row, as a recurrent layer has for each step of a single sequence. Cutting it into
+/// blocks would take a fifth as long as multiplying it.
+template <class T>
+void multiply_row(const Product<T>& product, Lookahead& lookahead) {
+  for (Index panel = 0; panel * panel_width<T> < product.c.columns; panel += panels_per_tile(1)) {
+    const Tiles<T> tile = tiles_at(product, product.a, 0, 0, panel, panel + panels_per_tile(1));
+    tile_kernel<T>(1, tile.packets)(tile, lookahead);
   }
 }
 
@@ -234,29 +250,10 @@ Index grid_columns(const Matrix<T>& c, Index parts) {
   return best;
 }
 
-}  // namespace
-
 template <class T>
-void multiply_alone(const Product<T>& product, Lookahead& lookahead) {
-  multiply_panels(product, {{0, ceil_div(product.c.columns, panel_width<T>)}}, lookahead);
-}
-
-template <class T>
-void multiply(const Product<T>& product) {
-  const auto& [a, b, c, bias, accumulate] = product;
-  const double cycles = product_cycles<T>(c.rows, c.columns, a.columns);
-  // However few the rows, weights that overflow one core's cache are worth sharing out.
-  const Index caches = ceil_div(c.columns * a.columns, private_cache / sizeof(T));
-  const Index parts =
-      std::max(parts_for(cycles), caches > 1 ? std::min<Index>(caches, threads()) : 1);
-  if (parts == 1) {
-    const FlushDenormals flush;
-    Lookahead lookahead;
-    multiply_alone(product, lookahead);
-    return;
-  }
-  const Index panels = ceil_div(c.columns, panel_width<T>);
-  const Index across = grid_columns(c, parts);
+[[gnu::noinline]] void multiply_in_parts(const Product<T>& product, Index parts, double cycles) {
+  const Index panels = ceil_div(product.c.columns, panel_width<T>);
+  const Index across = grid_columns(product.c, parts);
   const Index down = parts / across;
   Relief relief(cycles);
   const auto run = [&](const Piece& piece) {
@@ -272,6 +269,30 @@ void multiply(const Product<T>& product) {
       relief.run({panels * column / across, panels * (column + 1) / across, 0, part}, run);
     }
   });
+}
+
+}  // namespace
+
+template <class T>
+void multiply_alone(const Product<T>& product, Lookahead& lookahead) {
+  const Matrix<T>& a = product.a;
+  if (a.rows == 1 && a.column_stride == 1 && a.columns <= deepest_block)
+    return multiply_row(product, lookahead);
+  multiply_panels(product, {{0, ceil_div(product.c.columns, panel_width<T>)}}, lookahead);
+}
+
+template <class T>
+void multiply(const Product<T>& product) {
+  const auto& [a, b, c, bias, accumulate] = product;
+  const double cycles = product_cycles<T>(c.rows, c.columns, a.columns);
+  // However few the rows, weights that overflow one core's cache are worth sharing out.
+  const Index caches = ceil_div(c.columns * a.columns, private_cache / sizeof(T));
+  const Index parts =
+      std::max(parts_for(cycles), caches > 1 ? std::min<Index>(caches, threads()) : 1);
+  if (parts > 1) return multiply_in_parts(product, parts, cycles);
+  const FlushDenormals flush;
+  Lookahead lookahead;
+  multiply_alone(product, lookahead);
 }
 
 template void multiply(const Product<float>&);

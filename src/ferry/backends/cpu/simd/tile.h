@@ -9,18 +9,19 @@ namespace ferry::cpu {
 /// Tiles of one size, each below the one before. The pointers are for the first.
 template <class T>
 struct Tiles {
-  Index first, last;  ///< their numbers among all that share this panel
+  Index first = 0, last = 1;  ///< their numbers among all that share this panel
   const T* a;
   Index a_row_stride, a_column_stride;
   const T* b;
   Index b_row_stride, b_panel_stride;
-  Index b_upcoming;  ///< from b to the next panel, which each tile fetches a part of
+  Index b_upcoming = 0;  ///< from b to the next panel, which each tile fetches a part of
   T* c;
   Index c_row_stride;
   const T* addend;  ///< c, a bias with a stride of 0, or null
   Index addend_row_stride;
   Index depth;
-  int last_width;  ///< of the last packet in each row
+  Index packets;   ///< in each row
+  int last_width;  ///< of the last of those
 };
 
 /// Moves a pointer in a way that the compiler cannot follow. It would otherwise keep an address on
@@ -123,7 +124,8 @@ TileKernel<T> tile_kernel(Index rows, Index packets) {
   constexpr int widest = panels_per_tile(1) * tile_packets;
   static constexpr auto kernels = []<int... I>(std::integer_sequence<int, I...>) {
     return std::array{tile_kernel_if_used<T, I / widest + 1, I % widest + 1>()...};
-  }(std::make_integer_sequence<int, tile_rows * widest>{});
+  }
+  (std::make_integer_sequence<int, tile_rows * widest>{});
   return kernels[(rows - 1) * widest + packets - 1];
 }
 
