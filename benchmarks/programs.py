@@ -4,11 +4,13 @@ import argparse
 import json
 import os
 import shlex
+import signal
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -52,6 +54,28 @@ def run(command: Command, given: str = "", peer: bool = False) -> Finished:
     if process.returncode != 0:
         sys.exit(f"{shlex.join(words)} failed:\n{finished.messages}")
     return finished
+
+
+@contextmanager
+def conversation(peer: Command) -> Iterator[Callable[[str], str]]:
+    """Has a peer answer line by line. It is stopped in between, since its idle threads spin."""
+    words = list(map(str, peer))
+    pipe, environment = subprocess.PIPE, os.environ | PEER_ENVIRONMENT
+    with subprocess.Popen(words, stdin=pipe, stdout=pipe, text=True, env=environment) as process:
+
+        def ask(line: str) -> str:
+            assert process.stdin and process.stdout
+            process.send_signal(signal.SIGCONT)
+            print(line, file=process.stdin, flush=True)
+            if not (answer := process.stdout.readline()):
+                sys.exit(f"{shlex.join(words)} failed on {line}")
+            process.send_signal(signal.SIGSTOP)
+            return answer
+
+        try:
+            yield ask
+        finally:
+            process.kill()
 
 
 def add_common_arguments(parser: argparse.ArgumentParser) -> None:

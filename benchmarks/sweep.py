@@ -1,11 +1,10 @@
 """Times the cases of ferry-cases beside their PyTorch twins, and lists them, worst first."""
 
 import argparse
-import json
 import statistics
 from collections import defaultdict
 
-from programs import HERE, add_common_arguments, run, run_cases
+from programs import HERE, add_common_arguments, conversation, run, run_cases
 
 
 def main() -> None:
@@ -17,25 +16,20 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3, help="rounds to take medians of")
     args = parser.parse_args()
 
+    listing = [args.bin / "ferry-cases", "--benchmark_list_tests", f"--benchmark_filter={args.filter}"]
+    names = [line.removesuffix("/real_time") for line in run(listing).output.split()]
     rows = []
     for threads in args.threads:
-        peer = [
-            args.torch,
-            HERE / "peers/cases.py",
-            "--threads",
-            threads,
-            "--seconds",
-            args.seconds,
-        ]
-        rounds = defaultdict(list)
-        for _ in range(args.repeats):
-            ours = run_cases(args.bin, args.filter, threads, args.seconds)
-            ours.pop("peak", None)
-            for name, seconds in json.loads(run(peer, "\n".join(ours), peer=True).output).items():
-                rounds[name].append((ours[name]["real_time"], 1e6 * seconds))
-        for name, times in rounds.items():
-            mine, theirs = map(statistics.median, zip(*times, strict=True))
-            rows.append((theirs / mine, name, threads, mine, theirs))
+        peer = [args.torch, HERE / "peers/cases.py", "--threads", threads]
+        with conversation([*peer, "--seconds", args.seconds]) as time_peer:
+            for name in (name for name in names if name != "peak"):
+                # Each pair is timed back to back, since a shared machine's speed drifts.
+                rounds = []
+                for _ in range(args.repeats):
+                    mine = run_cases(args.bin, f"^{name}/", threads, args.seconds)[name]["real_time"]
+                    theirs = 1e6 * float(time_peer(name))
+                    rounds.append((theirs / mine, name, threads, mine, theirs))
+                rows.append(statistics.median_low(rounds))
 
     print(f"{'case':<52}threads   ferry, us PyTorch, us   ratio")
     families = defaultdict(list)

@@ -1,7 +1,6 @@
-"""PyTorch's twins of ferry-cases. Reads their names, and prints the seconds of each as JSON."""
+"""PyTorch's twins of ferry-cases. For each name that it reads, it prints the seconds."""
 
 import argparse
-import json
 import sys
 import time
 from collections.abc import Callable
@@ -182,12 +181,10 @@ def main() -> None:
     torch.set_num_threads(args.threads)
     builders: list[Callable[..., Step]] = [op, linear, recurrent, seq2seq, transformer]
     families = {builder.__name__: builder for builder in builders}
-    times = {}
-    for name in sys.stdin.read().split():
-        family, *words = name.split("/")
+    for name in sys.stdin:
+        family, *words = name.strip().split("/")
         step = families[family](*(int(word) if word.isdigit() else word for word in words))
-        times[name] = seconds_per_step(step, args.seconds)
-    print(json.dumps(times))
+        print(seconds_per_step(step, args.seconds), flush=True)
 
 
 if __name__ == "__main__":
