@@ -44,10 +44,12 @@ Tensor randint(const Shape& shape, Index low, Index high, Device device, Generat
   if (__builtin_sub_overflow(high, low, &span) || span < 1 || span > widest) {
     fail("randint: there must be 1 to 2^48 values from ", low, " up to ", high);
   }
-  const Tensor scaled = rand(shape, {DType::float64, device}, generator) * span;
-  Tensor ids = cast(scaled, DType::int64) + low;
-  ids.array().storage().id_range = IdRange{low, high - 1};
-  return ids;
+  const Array draws = rand(shape, {DType::float64, device}, generator).array();
+  kernel::map_into<formula::Multiply>({&draws}, draws, span);
+  Array ids = kernel::cast(draws, DType::int64);
+  if (low != 0) kernel::map_into<formula::Add>({&ids}, ids, low);
+  ids.storage().id_range = IdRange{low, high - 1};
+  return Tensor(std::move(ids));
 }
 
 Tensor randperm(Index count, Device device, Generator& generator) {

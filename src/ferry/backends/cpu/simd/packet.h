@@ -44,13 +44,26 @@ struct Packet {
   Packet() = default;
   Packet(Raw raw) : raw(raw) {}
   template <class Number>
-    requires std::is_arithmetic_v<Number>
-  Packet(Number value) : raw(static_cast<T>(value) - Raw{}) {}
+  requires std::is_arithmetic_v<Number> Packet(Number value) : raw(static_cast<T>(value) - Raw{}) {}
 
   friend Packet operator+(Packet a, Packet b) { return a.raw + b.raw; }
   friend Packet operator-(Packet a, Packet b) { return a.raw - b.raw; }
   friend Packet operator*(Packet a, Packet b) { return a.raw * b.raw; }
-  friend Packet operator/(Packet a, Packet b) { return a.raw / b.raw; }
+  friend Packet operator/(Packet a, Packet b) {
+    if constexpr (std::same_as<T, std::int64_t>) {
+      // No CPU divides packets of integers, but float64 is exact for a dividend within 2^52 of 0.
+      using Reals = typename RawPacket<double>::Type;
+      constexpr T bound = T{1} << 52;
+      T is_large = 0;
+      for (int i = 0; i < lanes<T>; ++i)
+        is_large |= (static_cast<std::uint64_t>(a.raw[i]) + bound) >> 53U;
+      if (is_large == 0) {
+        return __builtin_convertvector(
+            __builtin_convertvector(a.raw, Reals) / __builtin_convertvector(b.raw, Reals), Raw);
+      }
+    }
+    return a.raw / b.raw;
+  }
   friend Packet operator-(Packet a) { return -a.raw; }
   friend Packet multiply_add(Packet a, Packet b, Packet c) {
     return simd::pmadd(a.raw, b.raw, c.raw);
