@@ -151,4 +151,15 @@ class TemporaryFolder {
   std::filesystem::path path_;
 };
 
+class [[nodiscard]] WithThreads {
+ public:
+  explicit WithThreads(int count) { set_threads(count); }
+  ~WithThreads() { set_threads(usual_); }
+  WithThreads(const WithThreads&) = delete;
+  WithThreads& operator=(const WithThreads&) = delete;
+
+ private:
+  int usual_ = threads();
+};
+
 }  // namespace ferry::test

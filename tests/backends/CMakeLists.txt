@@ -1,6 +1,7 @@
 find_package(Threads REQUIRED)
 set(conformance gemm_test.cpp index_test.cpp map_test.cpp reduce_test.cpp scan_test.cpp)
-ferry_test(backends ALSO_CUDA SOURCES ${conformance} runtime_test.cpp single_sequence_test.cpp
+ferry_test(backends ALSO_CUDA SOURCES ${conformance} relief_test.cpp runtime_test.cpp
+                            single_sequence_test.cpp
                     LIBRARIES ferry::ferry Threads::Threads)
 # The run above takes the best that this CPU has. A set that it lacks is refused, and so skipped.
 set(lesser_sets ${FERRY_INSTRUCTION_SETS})

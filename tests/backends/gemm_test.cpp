@@ -75,6 +75,19 @@ TEST_CASE("products of every size, layout and mode") {
   });
 }
 
+TEST_CASE("a weight's gradient has the columns that fill little of their packet") {
+  for (const DType dtype : floating_dtypes) {
+    for (const Index columns : {17, 50, 65, 100}) {
+      const Tensor a = transpose(randn({200, 150}, {dtype})), b = randn({200, columns}, {dtype});
+      const Tensor expected = matmul(contiguous(a), b);
+      const Tensor c = matmul(a, b);
+      CHECK(near(c, expected, 1e-4));
+      kernel::gemm({.a = a.array(), .b = b.array(), .c = c.array(), .accumulate = true});
+      CHECK(near(c, 2 * expected, 1e-4));
+    }
+  }
+}
+
 TEST_CASE("a product has the same bits whether or not its operand ends where its memory does") {
   const Tensor a = transpose(randn({160, 5}));
   const Tensor b = randn({160, 200});

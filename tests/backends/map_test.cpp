@@ -167,7 +167,7 @@ const std::array binaries{
     Binary{">=", operator>=, plain<std::greater_equal<>>, Binary::truth},
 };
 
-TEST_CASE("exp, log and pow are right to the last bits or so of float32") {
+TEST_CASE("exp, sigmoid, log and pow are right to the last bits or so of float32") {
   for_each_device([](Device device) {
     const auto worst_error = [](const Tensor& x, const std::function<Tensor(const Tensor&)>& f) {
       const Tensor exact = f(cast(x, DType::float64));
@@ -176,6 +176,8 @@ TEST_CASE("exp, log and pow are right to the last bits or so of float32") {
     const Tensor exponents = uniform({20'000}, -86, 88.7, {.device = device});
     const Tensor near_one = uniform({20'000}, 0.5, 2, {.device = device}) + 1e-4;
     CHECK(worst_error(exponents, exp) < 2);
+    CHECK(worst_error(-exponents * 0.98, sigmoid) < 3);
+    CHECK(worst_error(exponents / 20, sigmoid) < 3);
     CHECK(worst_error(exp(exponents), log) < 2);
     CHECK(worst_error(masked_fill(near_one, near_one == 1, 2), log) < 2);
     CHECK(worst_error(exp(exponents / 4), log1p) < 2);

@@ -12,17 +12,6 @@ namespace {
 constexpr Index width = 8;
 constexpr Index steps = 300;  // enough for a worker to wake up and take part
 
-class [[nodiscard]] WithThreads {
- public:
-  explicit WithThreads(int count) { set_threads(count); }
-  ~WithThreads() { set_threads(usual_); }
-  WithThreads(const WithThreads&) = delete;
-  WithThreads& operator=(const WithThreads&) = delete;
-
- private:
-  int usual_ = threads();
-};
-
 /// `meddle(t, state)` comes before each step.
 Tensor stepped(const nn::Recurrent& layers, const Tensor& inputs,
                const std::function<void(Index, RecurrentState&)>& meddle = {}) {
@@ -55,6 +44,29 @@ TEST_CASE("steps give the same bits on any number of threads, whatever changes b
     };
     const Tensor serial = on(1);
     for (const int count : {2, 3}) CHECK(same(on(count), serial));
+  }
+}
+
+TEST_CASE("single steps give the bits of a whole sequence, from rows or from a table") {
+  constexpr Index length = 40;  // long enough for the table's product to be kept
+  for (const Cell cell : {Cell::lstm, Cell::gru, Cell::rnn}) {
+    for (const auto& [hidden, bias, dtype] : {std::tuple{1, true, DType::float32},
+                                              {7, false, DType::float32},
+                                              {50, true, DType::float64},
+                                              {128, true, DType::float32},
+                                              {520, true, DType::float32}}) {
+      nn::Recurrent rnn(cell, width, hidden, {.layers = 2, .bias = bias});
+      nn::LookupTable table(30, width);
+      set_precision(dtype, rnn, table);
+      const NoGrad no_grad;
+      const Tensor ids = cast(randint({length, 1}, 0, 30), bias ? DType::int64 : DType::int32);
+      const auto whole = rnn(table(ids));
+      CHECK(same(stepped(rnn, table(ids)), whole.output));
+      RecurrentState state;
+      for (Index t = 0; t < length; ++t) state = rnn.step(table(ids[t]), state).state;
+      CHECK(same(state.h, whole.state.h));
+      if (cell == Cell::lstm) CHECK(same(state.c, whole.state.c));
+    }
   }
 }
 
