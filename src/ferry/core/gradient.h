@@ -44,7 +44,7 @@ class Gradient {
 /// An array that a backward function will need. Reading it after it was changed is an error.
 class Saved {
  public:
-  Saved() = default;
+  Saved() {}  // NOLINT(modernize-use-equals-default): as for Array
   Saved(const Array& array)
       : array_(array), version_(array.defined() ? array.storage().version() : 0) {}
 

@@ -220,7 +220,9 @@ std::pair<Array, Array> top_k(const Array& array, Index k) {
   Array values = array.empty_like(array.shape().with(array.rank() - 1, k));
   Array positions = Array::empty(values.shape(), DType::int64, array.device());
   if (values.count() > 0) {
-    backend_of(array).top_k(dense_rows(array), as_rows(values), as_rows(positions));
+    array.rank() == 2 && array.is_contiguous()
+        ? backend_of(array).top_k(array, values, positions)
+        : backend_of(array).top_k(dense_rows(array), as_rows(values), as_rows(positions));
     positions.storage().id_range = IdRange{0, array.size(-1) - 1};
   }
   return {std::move(values), std::move(positions)};

@@ -67,10 +67,11 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
     return lookup(linear(source->table, weight, bias), ids);
   }
   const Array rows = kernel::as_rows(x.array());
-  const Array y =
+  Array y =
       kernel::matmul(rows, weight.array().transposed(), bias.defined() ? &bias.array() : nullptr);
+  if (x.rank() != 2) y = y.view(x.shape().with(x.rank() - 1, weight.size(0)));
   return record(
-      y.view(x.shape().with(x.rank() - 1, weight.size(0))), std::tie(x, weight, bias),
+      std::move(y), std::tie(x, weight, bias),
       [shape = x.shape(), rows = saved_for(weight, rows), weight = saved_for(x, weight.array())](
           const Array& dy, Gradient* dx, Gradient* dweight, Gradient* dbias) {
         const Array dy_rows = kernel::as_rows(dy);

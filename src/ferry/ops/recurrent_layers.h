@@ -52,7 +52,7 @@ struct RecurrentLayers {
     return all;
   }
 
-  RecurrentResult result(Array output, Array h, Array c,
+  RecurrentResult result(Array&& output, Array&& h, Array&& c,
                          const std::shared_ptr<autograd::Node<Gradient>>& node) const {
     return {Tensor(std::move(output), {node, sequence_out}),
             {Tensor(std::move(h), {node, h_out}),

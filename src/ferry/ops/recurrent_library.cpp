@@ -67,7 +67,8 @@ RecurrentResult by_library(const RecurrentLayers& layers) {
   const auto node = stack.training ? autograd::record<Gradient, output_count>(std::move(edges),
                                                                               StackBackward(stack))
                                    : nullptr;
-  return layers.result(stack.output, stack.final_h, stack.final_c, node);
+  return layers.result(std::move(stack.output), std::move(stack.final_h), std::move(stack.final_c),
+                       node);
 }
 
 }  // namespace ferry::detail

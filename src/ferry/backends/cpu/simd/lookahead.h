@@ -10,6 +10,7 @@
 namespace ferry::cpu {
 
 inline constexpr Index cache_line = 64;
+inline constexpr std::size_t page = 4096;
 /// Thinner products are limited by their own loads.
 inline constexpr int fewest_rows_to_fetch = 3;
 

@@ -31,9 +31,10 @@ class NextProduct {
 
   NextProduct(const Shape& shape, const Panels<T>& weight)
       : weight_(weight),
-        h_(Array::empty({1, shape[1]}, dtype_of<T>, Device::cpu())),
-        sums_(h_.empty_like({1, shape[0]})),
-        product_{Matrix<T>::of(h_), weight_, Matrix<T>::of(sums_)},
+        room_(Device::cpu(), (shape[0] + shape[1]) * sizeof(T) + 3 * page),
+        product_{
+            Matrix<T>::row(reinterpret_cast<T*>(room_.address() + page), shape[1]), weight_,
+            Matrix<T>::row(reinterpret_cast<T*>(room_.address() + 2 * page) + shape[1], shape[0])},
         guess_(shape[1]) {}
   ~NextProduct() { errand_.collect(); }
   NextProduct(const NextProduct&) = delete;
@@ -90,9 +91,10 @@ class NextProduct {
   }
 
   Panels<T> weight_;
-  Array h_, sums_;
+  /// For the state and the sums, each a page away from what a core's prefetcher would run on from.
+  Storage room_;
   Product<T> product_;
-  std::vector<T> guess_;  // as `h_`, which moves to the worker's cache
+  std::vector<T> guess_;  // as the product's row, which moves to the worker's cache
   Errand errand_{compute, &product_};
   std::atomic<bool> borrowed_ = false;
   bool was_right_ = false;

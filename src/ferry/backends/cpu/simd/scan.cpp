@@ -66,8 +66,6 @@ class PrivateRows {
   PrivateRows& operator=(const PrivateRows&) = delete;
 
  private:
-  static constexpr std::size_t page = 4096;
-
   T* own() const { return reinterpret_cast<T*>(storage_.address() + page); }
 
   T* shared_;
