@@ -1,60 +1,59 @@
-// A matrix times one vector, which would leave a tile with too few sums to hide their latency.
+// One row times the transpose of packed panels: a dot product for each of their rows.
 #pragma once
 
-#include <ferry/backends/cpu/simd/panels.h>
+#include <ferry/backends/cpu/simd/gemm.h>
 
 namespace ferry::cpu {
 
 /// The sums of neighbouring lanes: those of `a`, and then those of `b`.
-template <class T>
-Packet<T> add_neighbours(Packet<T> a, Packet<T> b) {
-  return [&]<int... I>(std::integer_sequence<int, I...>) {
-    using Raw = typename Packet<T>::Raw;
-    const auto lane = [&](int i) { return i < lanes<T> ? a.raw[i] : b.raw[i - lanes<T>]; };
-    return Raw{lane(2 * I)...} + Raw{lane(2 * I + 1)...};
-  }
-  (std::make_integer_sequence<int, lanes<T>>{});
+template <class T, int... Lane>
+Packet<T> add_neighbours(Packet<T> a, Packet<T> b, std::integer_sequence<int, Lane...> /*all*/) {
+  using Raw = typename Packet<T>::Raw;
+  const auto lane = [&](int i) { return i < lanes<T> ? a.raw[i] : b.raw[i - lanes<T>]; };
+  return Raw{lane(2 * Lane)...} + Raw{lane(2 * Lane + 1)...};
 }
 
-/// Lane i is the sum of all lanes of `sums[i]`.
-template <class T, std::size_t Count, int Left = lanes<T>>
-Packet<T> totals_of(const std::array<Packet<T>, Count>& sums) {
-  if constexpr (Left == 1) {
-    return sums[0];
+/// Lane i is the total of `sums[i]`. Each of those takes `Spread` lanes so far.
+template <int Spread, class T, std::size_t Count, std::size_t... Pair>
+Packet<T> totals_of(const std::array<Packet<T>, Count>& sums,
+                    std::index_sequence<Pair...> /*all*/) {
+  const std::array<Packet<T>, sizeof...(Pair)> halved{
+      add_neighbours(sums[2 * Pair], sums[(2 * Pair + 1) % Count],
+                     std::make_integer_sequence<int, lanes<T>>{})...};
+  if constexpr (Spread == 2) {
+    return halved[0];
   } else {
-    return [&]<std::size_t... I>(std::index_sequence<I...>) {
-      return totals_of<T, sizeof...(I), Left / 2>(
-          {add_neighbours(sums[2 * I], sums[(2 * I + 1) % Count])...});
-    }
-    (std::make_index_sequence<(Count + 1) / 2>{});
+    return totals_of<Spread / 2>(halved, std::make_index_sequence<(halved.size() + 1) / 2>{});
   }
 }
 
-/// Lane i is row `first + i` of packed panels times `x`, for `Rows` rows.
-template <int Rows, class T>
-Packet<T> dot_rows(const Panels<T>& matrix, Index first, const T* x, Index depth) {
-  return [&]<int... I>(std::integer_sequence<int, I...>) {
-    std::array sums{Packet<T>(0 * I)...};
-    for_packets<T>(depth, [&](std::size_t at, auto width) {
-      const Packet<T> right = load(x + at, width);
-      const T* left = matrix.at(at / panel_width<T>, first) + at % panel_width<T>;
-      ((sums[I] = multiply_add(load(left + I * panel_width<T>, width), right, sums[I])), ...);
-    });
-    return totals_of(sums);
-  }
-  (std::make_integer_sequence<int, Rows>{});
+/// The columns of c from `first` on, one for each `Row`.
+template <class T, int... Row>
+void multiply_dots(const Product<T>& product, Index first,
+                   std::integer_sequence<int, Row...> /*all*/, auto count) {
+  std::array<Packet<T>, sizeof...(Row)> sums{Packet<T>(0 * Row)...};
+  for_packets<T>(product.a.columns, [&](std::size_t at, auto width) {
+    const Packet<T> left = load(product.a.data + at, width);
+    const T* right = product.b.at(at / panel_width<T>, first) + at % panel_width<T>;
+    ((sums[Row] = multiply_add(load(right + Row * panel_width<T>, width), left, sums[Row])), ...);
+  });
+  const Packet<T> totals =
+      totals_of<lanes<T>>(sums, std::make_index_sequence<(sizeof...(Row) + 1) / 2>{});
+  T* c = product.c.data + first;
+  store(c, product.accumulate ? totals + load(c, count) : totals, count);
 }
 
-/// Calls `use(row, products, width)` for the rows [first, last), some at a time.
-template <class T, class Use>
-[[gnu::flatten]] void for_dots(const Panels<T>& matrix, Index first, Index last, const T* x,
-                               Index depth, Use use) {
-  // The odd rows come first, since their few sums need other work to overlap with.
-  if ((last - first) % 2 == 1) use(first, dot_rows<1>(matrix, first, x, depth), 1), ++first;
-  for (; (last - first) % lanes<T> != 0; first += 2)
-    use(first, dot_rows<2>(matrix, first, x, depth), 2);
-  for (; first < last; first += lanes<T>)
-    use(first, dot_rows<lanes<T>>(matrix, first, x, depth), Whole{});
+/// It takes no bias, and does not give the bits that the row would get in a batch.
+template <class T>
+[[gnu::flatten, gnu::noinline]] void multiply_row_by_transposed(const Product<T>& product) {
+  const Index columns = product.c.columns;
+  // The odd ones come first, since their few sums need other work to overlap with.
+  Index at = columns % 2;
+  if (at == 1) multiply_dots(product, 0, std::make_integer_sequence<int, 1>{}, 1);
+  for (; at < columns % lanes<T>; at += 2)
+    multiply_dots(product, at, std::make_integer_sequence<int, 2>{}, 2);
+  for (; at < columns; at += lanes<T>)
+    multiply_dots(product, at, std::make_integer_sequence<int, lanes<T>>{}, Whole{});
 }
 
 }  // namespace ferry::cpu

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <ferry/backends/cpu/relief.h>
 #include <ferry/backends/cpu/simd/lookahead.h>
 #include <ferry/backends/cpu/simd/panels.h>
 
@@ -26,11 +27,21 @@ struct Product {
   }
 };
 
+/// With few rows, loading the panels takes longer than the arithmetic.
+template <class T>
+double product_cycles(Index rows, Index columns, Index depth) {
+  return 0.5 * std::max<Index>(rows, 4) * ceil_div(columns, lanes<T>) * depth;
+}
+
 template <class T>
 void multiply(const Product<T>& product);
 
 /// On this thread, which is within a `parallel_for`.
 template <class T>
 void multiply_alone(const Product<T>& product, Lookahead& lookahead);
+
+/// The same for the panels of a piece, some of which may go to an idle thread.
+template <class T>
+void multiply_piece(const Product<T>& product, Piece piece, Relief& relief);
 
 }  // namespace ferry::cpu

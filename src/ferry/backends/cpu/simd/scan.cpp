@@ -123,16 +123,6 @@ void for_each_step(const Scan& scan, bool backwards, const CellBody& shared_cell
   });
 }
 
-/// As `multiply`, for one row and the transpose of `product.b`. It does not give the bits that the
-/// row would get in a batch.
-template <class T>
-[[gnu::noinline]] void multiply_row_by_transposed(const Product<T>& product) {
-  for_dots(product.b, 0, product.c.columns, product.a.data, product.a.columns,
-           [c = product.c.data, adds = product.accumulate](Index at, Packet<T> sum, auto width) {
-             store(c + at, adds ? sum + load(c + at, width) : sum, width);
-           });
-}
-
 }  // namespace
 
 void CpuBackend::scan_forward(const Scan& scan) {
@@ -164,8 +154,8 @@ void CpuBackend::scan_backward(const Scan& scan, const ScanGradients& gradients)
     constexpr bool gru = Kind == Cell::gru;
     using Body = CellBackward<T, Kind>;
     // A single sequence can do with the panels of the forward pass, which are still in the cache.
-    const bool is_tiny = scan.rows_at(0) == 1 && scan.weight.bytes() <= private_cache;
-    const auto weight = is_tiny ? Panels<T>::of_transposed(scan.weight, scan.gates.size(0))
+    const bool is_lone = scan.rows_at(0) == 1 && scan.weight.bytes() <= private_cache;
+    const auto weight = is_lone ? Panels<T>::of_transposed(scan.weight, scan.gates.size(0))
                                 : Panels<T>::of(scan.weight, scan.gates.size(0));
     for_each_step<T>(scan, true, Body::of(scan, gradients, host_address), {&Body::dh, &Body::dc},
                      [&](const Body& cell, const Step& step) {
@@ -173,7 +163,7 @@ void CpuBackend::scan_backward(const Scan& scan, const ScanGradients& gradients)
                        if (step.order == 0 && !gradients.needs_initial_h) return;
                        const Product<T> product{step.rows(cell.dproduct), weight,
                                                 step.running(cell.dh), nullptr, gru};
-                       if (is_tiny) return multiply_row_by_transposed(product);
+                       if (is_lone) return multiply_row_by_transposed(product);
                        step.multiply(product, [&](auto fetch) {
                          fetch(cell.extra, step.next_row, false);
                          fetch(cell.doutput, step.next_row, false);
