@@ -32,19 +32,13 @@ class Finished:
     peak_mib: float
 
 
-def run(command: Command, given: str = "", peer: bool = False) -> Finished:
+def run(command: Command, peer: bool = False) -> Finished:
     words = list(map(str, command))
-    with (
-        tempfile.TemporaryFile("w+") as stdin,
-        tempfile.TemporaryFile("w+") as stdout,
-        tempfile.TemporaryFile("w+") as stderr,
-    ):
-        stdin.write(given)
-        stdin.seek(0)
+    with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
         start = time.perf_counter()
         environment = os.environ | (PEER_ENVIRONMENT if peer else {})
         process = subprocess.Popen(
-            words, stdin=stdin, stdout=stdout, stderr=stderr, env=environment
+            words, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr, env=environment
         )
         _, process.returncode, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - start

@@ -16,7 +16,11 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3, help="rounds to take medians of")
     args = parser.parse_args()
 
-    listing = [args.bin / "ferry-cases", "--benchmark_list_tests", f"--benchmark_filter={args.filter}"]
+    listing = [
+        args.bin / "ferry-cases",
+        "--benchmark_list_tests",
+        f"--benchmark_filter={args.filter}",
+    ]
     names = [line.removesuffix("/real_time") for line in run(listing).output.split()]
     rows = []
     for threads in args.threads:
@@ -26,7 +30,8 @@ def main() -> None:
                 # Each pair is timed back to back, since a shared machine's speed drifts.
                 rounds = []
                 for _ in range(args.repeats):
-                    mine = run_cases(args.bin, f"^{name}/", threads, args.seconds)[name]["real_time"]
+                    ours = run_cases(args.bin, f"^{name}/", threads, args.seconds)
+                    mine = ours[name]["real_time"]
                     theirs = 1e6 * float(time_peer(name))
                     rounds.append((theirs / mine, name, threads, mine, theirs))
                 rows.append(statistics.median_low(rounds))

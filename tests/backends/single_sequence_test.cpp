@@ -70,6 +70,13 @@ TEST_CASE("single steps give the bits of a whole sequence, from rows or from a t
   }
 }
 
+TEST_CASE("a first step reads no recurrent weight, as in a whole sequence") {
+  nn::LSTM lstm(width, 4);
+  lstm.weights(0).weight_hh.assign(full({}, INFINITY));
+  const Tensor x = randn({1, 1, width});
+  CHECK(same(stepped(lstm, x), lstm(x).output));
+}
+
 TEST_CASE("threads that step through one model each get their own result") {
   const nn::LSTM lstm(width, 96, {.layers = 2});
   const Tensor inputs = randn({4, steps, 1, width});

@@ -67,8 +67,8 @@ RecurrentResult by_scans(const RecurrentLayers& layers, const Shape& state_shape
 /// The input product of a whole table, or undefined where that of its rows is less work.
 Array table_products(Cell cell, const LookedUp& source, const CellWeights& weights);
 
-/// A `LoneStep` for each cell, with a state as for `by_scans`.
 bool is_lone_step(const RecurrentLayers& layers);
+/// A `LoneStep` for each cell, with a state as for `by_scans`.
 RecurrentResult by_lone_steps(const RecurrentLayers& layers, const Shape& state_shape);
 
 /// One call to the back end's library.

@@ -15,9 +15,9 @@ bool is_lone_step(const RecurrentLayers& layers) {
       rows.size(0) != 1 || !rows.device().backend().takes_lone_steps()) {
     return false;
   }
-  // A product with one column has an order of sums of its own.
-  return rows.size(1) > 0 && layers.hidden() > 1 && rows.is_contiguous() &&
-         std::ranges::all_of(layers.cells, [](const CellWeights& w) {
+  // For the same bits: a scan skips a product with zeros, and one column has its own order of sums.
+  return layers.initial.h.defined() && rows.size(1) > 0 && layers.hidden() > 1 &&
+         rows.is_contiguous() && std::ranges::all_of(layers.cells, [](const CellWeights& w) {
            return is_dense(w.weight_ih) && is_dense(w.weight_hh) && is_dense(w.bias_ih) &&
                   is_dense(w.bias_hh);
          });

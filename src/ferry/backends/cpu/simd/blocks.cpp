@@ -60,7 +60,7 @@ class Blocks {
   /// they and the panel stay in the first-level cache.
   static Index depth_for(const Matrix<T>& a, const Panels<T>& b) {
     if (a.column_stride == 1) return deepest_block;
-    const Index usual = a.column_stride * sizeof(T) < 4096 ? 256 : 128;
+    const Index usual = a.column_stride * sizeof(T) < page ? 256 : 128;
     constexpr Index cached = (16 << 10) / (panel_width<T> * sizeof(T));
     return b.has_wide_gaps ? usual : std::min(usual, cached);
   }
@@ -70,7 +70,9 @@ class Blocks {
 
 /// A transposed left operand whose columns are this many bytes apart would crowd a few cache sets
 /// or touch too many pages, so it is copied.
-constexpr bool is_awkward_stride(std::size_t bytes) { return bytes % 4096 == 0 || bytes > 8192; }
+constexpr bool is_awkward_stride(std::size_t bytes) {
+  return bytes % page == 0 || bytes > 2 * page;
+}
 
 template <class T>
 constexpr Index compact_stride = 32 * tile_rows + lanes<T>;  // no power of two, to use every set
@@ -127,23 +129,22 @@ template <class T>
 void multiply_block(const Product<T>& product, const Matrix<T>& block, Index top, Index k,
                     Share& share, Lookahead& lookahead) {
   const auto& [a, b, c, bias, accumulate] = product;
-  const Index first = share.begin;
-  const Index& last = share.end;
   const Index at_once = panels_per_tile(a.rows);
   const auto ends_wide = [&] {
-    return at_once == 1 && last - first > 1 &&
-           product.c.columns - (last - 1) * panel_width<T> <= lanes<T>;
+    return at_once == 1 && share.end - share.begin > 1 &&
+           product.c.columns - (share.end - 1) * panel_width<T> <= lanes<T>;
   };
   const EvenParts usual_tiles(block.rows, tile_rows);
-  lookahead.spread_over(usual_tiles.parts * (last - first - (ends_wide() ? 1 : 0)), block.columns);
+  lookahead.spread_over(usual_tiles.parts * (share.end - share.begin - (ends_wide() ? 1 : 0)),
+                        block.columns);
   const Index next_k = k + block.columns < a.columns ? k + block.columns : 0;
 
-  for (Index panel = first, end = 0; panel < last; panel = end) {
+  for (Index panel = share.begin, end = 0; panel < share.end; panel = end) {
     share.offer(panel);
-    const bool wide = ends_wide() && panel + 2 == last;
-    end = wide ? last : std::min(panel + at_once, last);
+    const bool wide = ends_wide() && panel + 2 == share.end;
+    end = wide ? share.end : std::min(panel + at_once, share.end);
     const EvenParts tiles = wide ? EvenParts(block.rows, wide_tile_rows) : usual_tiles;
-    const T* next = end < last ? b.at(end, k) : b.at(first, next_k);
+    const T* next = end < share.end ? b.at(end, k) : b.at(share.begin, next_k);
     for (Index part = 0, stop = 0; part < tiles.parts; part = stop) {
       stop = part < tiles.larger ? tiles.larger : tiles.parts;
       const Index start = tiles.start(part);

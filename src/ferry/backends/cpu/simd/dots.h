@@ -43,7 +43,8 @@ void multiply_dots(const Product<T>& product, Index first,
   store(c, product.accumulate ? totals + load(c, count) : totals, count);
 }
 
-/// It takes no bias, and does not give the bits that the row would get in a batch.
+/// The panels must be packed, or have one row. It takes no bias, and does not give the bits that
+/// the row would get in a batch.
 template <class T>
 [[gnu::flatten, gnu::noinline]] void multiply_row_by_transposed(const Product<T>& product) {
   const Index columns = product.c.columns;

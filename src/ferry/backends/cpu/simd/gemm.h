@@ -36,7 +36,7 @@ double product_cycles(Index rows, Index columns, Index depth) {
 template <class T>
 void multiply(const Product<T>& product);
 
-/// On this thread, which is within a `parallel_for`.
+/// On this thread, which must be flushing denormals.
 template <class T>
 void multiply_alone(const Product<T>& product, Lookahead& lookahead);
 

@@ -16,7 +16,7 @@ Matrix<T> row_of(const Array& rows, Index row) {
   return Matrix<T>::row(rows.host_data<T>() + row * width, width);
 }
 
-/// In the order of sums that whole sequences have. It gives the place of the
+/// The sums are in the order of its namesake in ops/recurrent_scans.cpp. It gives the place of the
 /// result, which is `gates` unless the input is that already.
 template <class T>
 T* input_product(const LoneStep& step, const Matrix<T>& gates) {

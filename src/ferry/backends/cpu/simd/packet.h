@@ -44,7 +44,8 @@ struct Packet {
   Packet() = default;
   Packet(Raw raw) : raw(raw) {}
   template <class Number>
-  requires std::is_arithmetic_v<Number> Packet(Number value) : raw(static_cast<T>(value) - Raw{}) {}
+    requires std::is_arithmetic_v<Number>
+  Packet(Number value) : raw(static_cast<T>(value) - Raw{}) {}
 
   friend Packet operator+(Packet a, Packet b) { return a.raw + b.raw; }
   friend Packet operator-(Packet a, Packet b) { return a.raw - b.raw; }

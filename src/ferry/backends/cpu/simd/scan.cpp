@@ -78,7 +78,7 @@ class PrivateRows {
 /// rows; otherwise the threads share out each step.
 template <class T, class CellBody, std::size_t States, class Body>
 void for_each_step(const Scan& scan, bool backwards, const CellBody& shared_cell,
-                   Rows<T> CellBody::*const (&running)[States], Body body) {
+                   Rows<T> CellBody::* const (&running)[States], Body body) {
   const Index batch = scan.rows_at(0);
   const Index steps = scan.steps();
   const bool by_sequence = scan.weight.bytes() <= private_cache
@@ -154,8 +154,8 @@ void CpuBackend::scan_backward(const Scan& scan, const ScanGradients& gradients)
     constexpr bool gru = Kind == Cell::gru;
     using Body = CellBackward<T, Kind>;
     // A single sequence can do with the panels of the forward pass, which are still in the cache.
-    const bool is_lone = scan.rows_at(0) == 1 && scan.weight.bytes() <= private_cache;
-    const auto weight = is_lone ? Panels<T>::of_transposed(scan.weight, scan.gates.size(0))
+    const bool by_dots = scan.rows_at(0) == 1 && scan.weight.bytes() <= private_cache;
+    const auto weight = by_dots ? Panels<T>::of_transposed(scan.weight, scan.gates.size(0))
                                 : Panels<T>::of(scan.weight, scan.gates.size(0));
     for_each_step<T>(scan, true, Body::of(scan, gradients, host_address), {&Body::dh, &Body::dc},
                      [&](const Body& cell, const Step& step) {
@@ -163,7 +163,7 @@ void CpuBackend::scan_backward(const Scan& scan, const ScanGradients& gradients)
                        if (step.order == 0 && !gradients.needs_initial_h) return;
                        const Product<T> product{step.rows(cell.dproduct), weight,
                                                 step.running(cell.dh), nullptr, gru};
-                       if (is_lone) return multiply_row_by_transposed(product);
+                       if (by_dots) return multiply_row_by_transposed(product);
                        step.multiply(product, [&](auto fetch) {
                          fetch(cell.extra, step.next_row, false);
                          fetch(cell.doutput, step.next_row, false);

@@ -124,8 +124,7 @@ TileKernel<T> tile_kernel(Index rows, Index packets) {
   constexpr int widest = panels_per_tile(1) * tile_packets;
   static constexpr auto kernels = []<int... I>(std::integer_sequence<int, I...>) {
     return std::array{tile_kernel_if_used<T, I / widest + 1, I % widest + 1>()...};
-  }
-  (std::make_integer_sequence<int, tile_rows * widest>{});
+  }(std::make_integer_sequence<int, tile_rows * widest>{});
   return kernels[(rows - 1) * widest + packets - 1];
 }
 
