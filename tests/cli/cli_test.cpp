@@ -185,8 +185,12 @@ TEST_CASE("raw text goes in and out of a model with subwords") {
   CHECK(contains(shell.succeeds("echo 中文字 | ferry translate run").err, {"characters", "'中'"}));
   const Json line =
       shell.succeeds("ferry eval run --pairs pairs.tsv --per-line").json()["lines"][0];
+  // The beam that validation had: in a wider one, short hypotheses may end the search sooner.
   const std::string ranked =
-      shell.succeeds("echo 'Ein <b>Hund!' | ferry translate run --n-best 2 --length-penalty 0").out;
+      shell
+          .succeeds(
+              "echo 'Ein <b>Hund!' | ferry translate run --beam 2 --n-best 2 --length-penalty 0")
+          .out;
   CHECK(contains(ranked, {"\tA dog, at last!\n1\t"}));
   CHECK(-std::stod(ranked.substr(2)) ==
         doctest::Approx(line["loss"].get<double>() * line["tokens"].get<double>()).epsilon(1e-4));
