@@ -73,6 +73,21 @@ class PrivateRows {
   Storage storage_;
 };
 
+/// `advance` takes a piece of the batch through its steps, and returns 0. Or it stops early to
+/// spare some sequences for an idle thread, and returns how many to keep.
+[[gnu::noinline]] void share_out(Index batch, double cycles_each,
+                                 const std::function<Index(Piece&, const Relief&)>& advance) {
+  Relief relief(cycles_each * batch);
+  parallel_for(batch, cycles_each, [&](Index first, Index last) {
+    relief.run({first, last}, [&](Piece piece) {
+      while (const Index kept = advance(piece, relief)) {
+        relief.give({piece.begin + kept, piece.end, piece.stage});
+        piece.end = piece.begin + kept;
+      }
+    });
+  });
+}
+
 /// Sequences do not depend on each other, so a thread can take some through all steps with no
 /// barrier. But it then reads all the weights, which only pays if they fit its cache or serve many
 /// rows; otherwise the threads share out each step.
@@ -87,9 +102,7 @@ void for_each_step(const Scan& scan, bool backwards, const CellBody& shared_cell
   const auto order_of = [=](Index i) { return backwards ? steps - 1 - i : i; };
   const double cycles_per_step =
       by_sequence ? 0.5 * scan.weight.count() / lanes<T> + cell_cycles(scan) : 0;
-  Relief relief(cycles_per_step * steps * batch);
-  // It stops early if it has sequences to spare for an idle thread, and says how many to keep.
-  const auto advance = [&](Piece& piece) -> Index {
+  const auto advance = [&](Piece& piece, const Relief& relief) -> Index {
     const Index first = piece.begin;
     const Index last = piece.end;
     CellBody cell = shared_cell;
@@ -113,14 +126,7 @@ void for_each_step(const Scan& scan, bool backwards, const CellBody& shared_cell
     }
     return 0;
   };
-  parallel_for(batch, cycles_per_step * steps, [&](Index first, Index last) {
-    relief.run({first, last}, [&](Piece piece) {
-      while (const Index kept = advance(piece)) {
-        relief.give({piece.begin + kept, piece.end, piece.stage});
-        piece.end = piece.begin + kept;
-      }
-    });
-  });
+  share_out(batch, cycles_per_step * steps, std::cref(advance));
 }
 
 }  // namespace
