@@ -139,7 +139,7 @@ template <int Terms, class T>
 
 // float64 is for checking gradients, so it gets the C library's accuracy.
 #define FERRY_FOR_EACH_LANE(name)                                                           \
-  inline Packet<double> name(Packet<double> x, auto... more) {                              \
+  [[gnu::noinline]] inline Packet<double> name(Packet<double> x, auto... more) {            \
     for (int i = 0; i < lanes<double>; ++i) x.raw[i] = std::name(x.raw[i], more.raw[i]...); \
     return x;                                                                               \
   }
