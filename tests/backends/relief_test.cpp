@@ -64,7 +64,7 @@ std::vector<Tensor> lopsided_work() {
   return results;
 }
 
-TEST_CASE("work that changes hands gives the same bits") {
+TEST_CASE("work that passes between threads gives the same bits") {
   const auto on = [](int count) {
     const WithThreads threads(count);
     return lopsided_work();
