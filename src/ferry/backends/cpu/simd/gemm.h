@@ -9,7 +9,7 @@ namespace ferry::cpu {
 /// Weights up to this many bytes stay in one core's cache.
 inline constexpr std::size_t private_cache = 512 << 10;
 /// Rows of `a` up to this long are summed in one go, before the bias or the old c is added.
-inline constexpr Index deepest_block = Index{128} * tile_packets;
+inline constexpr Index deepest_block = 512;
 
 /// c = a b, plus `bias` in every row or plus the old c. Each element is summed in the same order
 /// whatever the number of threads, and for dense rows of `a` whatever their number, so a sentence

@@ -48,11 +48,15 @@ template <class T, int Rows, int Packets>
 void sum_tile(Packet<T> (&sums)[Rows][Packets], const Tiles<T>& tiles, Index number,
               Lookahead& lookahead) {
   constexpr bool has_time_to_fetch = Rows >= fewest_rows_to_fetch;
+  // The usual tiles of a CPU with 16 registers. Their steps are so short that the loop's own
+  // instructions count, and a panel's rows follow each other closely enough to be fetched unasked.
+  constexpr bool is_narrow =
+      std::is_same_v<T, float> && Rows >= 5 && tile_packets == 2 && Packets == 2;
   const T* a = tiles.a + (number - tiles.first) * Rows * tiles.a_row_stride;
   const T* b = tiles.b;
   const Index upcoming = tiles.b_upcoming + (number & (tile_packets - 1)) * lanes<T>;
   const auto advance = [&] {
-    if (has_time_to_fetch) __builtin_prefetch(b + upcoming, 0, 2);
+    if (has_time_to_fetch && !is_narrow) __builtin_prefetch(b + upcoming, 0, 2);
     Packet<T> right[Packets];
 #pragma GCC unroll 16
     for (int j = 0; j < Packets; ++j)
@@ -71,7 +75,12 @@ void sum_tile(Packet<T> (&sums)[Rows][Packets], const Tiles<T>& tiles, Index num
     helping.fetch_between(advance);
     remaining -= helping.lines();
   }
-  for (; remaining > 0; --remaining) advance();
+  if constexpr (is_narrow) {
+#pragma GCC unroll 4
+    for (; remaining > 0; --remaining) advance();
+  } else {
+    for (; remaining > 0; --remaining) advance();
+  }
 }
 
 template <class T, int Rows, int Packets>
