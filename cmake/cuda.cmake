@@ -38,7 +38,7 @@ execute_process(COMMAND python3 -c "import nvidia; print(*nvidia.__path__, sep='
 list(TRANSFORM wheels APPEND /cu13 OUTPUT_VARIABLE wheel)
 find_path(CUBLAS_INCLUDE_DIR cublas_v2.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ${wheel} PATH_SUFFIXES include)
 find_library(CUBLAS_LIBRARY NAMES cublas libcublas.so.13 NAMES_PER_DIR
-             HINTS ${CUDAToolkit_LIBRARY_DIR} ${wheel} PATH_SUFFIXES lib)
+             HINTS ${CUDAToolkit_LIBRARY_ROOT} ${wheel} PATH_SUFFIXES lib lib64)
 if(NOT CUBLAS_INCLUDE_DIR OR NOT CUBLAS_LIBRARY)
   ferry_without_cuda("cuBLAS was not found; add it to the toolkit, or pip install nvidia-cublas")
 endif()

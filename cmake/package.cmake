@@ -32,7 +32,7 @@ if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_GENERATOR TGZ DEB)
   set(CPACK_PACKAGE_FILE_NAME ferry-${PROJECT_VERSION}-${CMAKE_SYSTEM_PROCESSOR})
   set(CPACK_PACKAGE_CONTACT "The ferry developers")
-  set(CPACK_PACKAGE_DESCRIPTION "Autograd, LSTM, GRU and attention in C++20, on the CPU or CUDA.")
+  set(CPACK_PACKAGE_DESCRIPTION "Autograd, LSTM, GRU and attention in C++23, on the CPU or CUDA.")
   set(CPACK_STRIP_FILES ON)
   # Each plug-in is a Debian package of its own, so that only those who want it need its libraries.
   set(CPACK_DEB_COMPONENT_INSTALL ON)

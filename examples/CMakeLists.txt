@@ -1,6 +1,6 @@
 # This folder also builds by itself, on an installed ferry.
 if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
-  cmake_minimum_required(VERSION 3.22)
+  cmake_minimum_required(VERSION 4.4)
   project(ferry_examples CXX)
   find_package(ferry 0.2 REQUIRED)
   enable_testing()

@@ -2,7 +2,7 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
-libraries=(libeigen3-dev nlohmann-json3-dev libcli11-dev libfmt-dev libutf8proc-dev
+libraries=(libeigen3-dev nlohmann-json3-dev libcli11-dev libutf8proc-dev
   libsentencepiece-dev doctest-dev)
 
 # Installs those of the named Debian or Ubuntu packages that are missing.
@@ -28,7 +28,7 @@ folder=build
 
 # Configures $folder with any given CMake options.
 configure() {
-  install_missing g++ cmake ninja-build "${libraries[@]}"
+  install_missing ninja-build "${libraries[@]}"
   CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja} cmake -S . -B "$folder" --log-level=WARNING "$@" >&2
 }
 
@@ -38,8 +38,8 @@ configure_sanitized() {
   local options=(-DFERRY_SANITIZE=thread)
   [[ $1 == thread ]] || options=(-DFERRY_SANITIZE=address,undefined -DFERRY_FUZZ=ON)
   folder=build/$1
-  install_missing clang-19 libclang-rt-19-dev llvm-19
-  configure -DCMAKE_CXX_COMPILER=clang++-19 -DCMAKE_BUILD_TYPE=Sanitized -DFERRY_CUDA=OFF \
+  install_missing clang-22 libclang-rt-22-dev llvm-22
+  configure -DCMAKE_CXX_COMPILER=clang++-22 -DCMAKE_BUILD_TYPE=Sanitized -DFERRY_CUDA=OFF \
     "${options[@]}"
 }
 

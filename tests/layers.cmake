@@ -1,6 +1,6 @@
 # Holds the source to the table of layers in docs/architecture.md: the table lists every folder, a
 # folder includes only those above it, and no header outside the back ends names another library.
-cmake_minimum_required(VERSION 3.22)
+cmake_minimum_required(VERSION 4.4)
 set(source ${CMAKE_CURRENT_LIST_DIR}/../src/ferry)
 
 file(READ ${CMAKE_CURRENT_LIST_DIR}/../docs/architecture.md page)

@@ -11,7 +11,7 @@ ferry_warnings(test-no-mistake)
 function(ferry_rejects mistake pattern)
   string(TOUPPER ${mistake} macro)
   add_test(NAME rejects-${mistake}
-           COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only -I${PROJECT_SOURCE_DIR}/src
+           COMMAND ${CMAKE_CXX_COMPILER} -std=c++23 -fsyntax-only -I${PROJECT_SOURCE_DIR}/src
                    -D${macro} ${CMAKE_CURRENT_SOURCE_DIR}/mistakes.cpp)
   set_tests_properties(rejects-${mistake} PROPERTIES PASS_REGULAR_EXPRESSION "error: [^\n]*(${pattern})"
                                                      ENVIRONMENT LC_ALL=C)

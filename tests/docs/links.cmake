@@ -1,5 +1,5 @@
 # Checks that each relative link in the docs leads to a file, and to a heading if it names one.
-cmake_minimum_required(VERSION 3.22)
+cmake_minimum_required(VERSION 4.4)
 get_filename_component(root ${CMAKE_CURRENT_LIST_DIR}/../.. ABSOLUTE)
 file(GLOB pages ${root}/*.md ${root}/docs/*.md ${root}/examples/*.md)
 

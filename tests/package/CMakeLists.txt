@@ -1,5 +1,5 @@
 # A project of its own that uses ferry as users do. tests/package/check builds it outside the checkout.
-cmake_minimum_required(VERSION 3.22)
+cmake_minimum_required(VERSION 4.4)
 project(consumer CXX)
 
 # Settings that must neither reach ferry nor break it.

@@ -6,12 +6,13 @@
 #include <ferry/models/device_check.h>
 #include <ferry/models/evaluate.h>
 #include <ferry/models/plot.h>
-#include <fmt/format.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <cmath>
 #include <csignal>
+#include <format>
+#include <ranges>
 
 namespace ferry::cli {
 namespace {
@@ -80,14 +81,14 @@ int agreed_stop_signal() {
 }
 
 std::string counted(int count, std::string_view thing) {
-  return fmt::format("{} {}{}", count, thing, count == 1 ? "" : "s");
+  return std::format("{} {}{}", count, thing, count == 1 ? "" : "s");
 }
 
 int run_job(const Job& job, RunOptions run) {
   catch_stop_signals();
   std::ranges::for_each(job.notes, tell_once);
   if (ranks::count() > 1) {
-    tell_once(fmt::format("{} ranks on {}; the first has {}", ranks::count(),
+    tell_once(std::format("{} ranks on {}; the first has {}", ranks::count(),
                           counted(ranks::machines(), "machine"), counted(threads(), "thread")));
   }
   run.should_stop = [] { return stop_signal != 0; };
@@ -97,22 +98,24 @@ int run_job(const Job& job, RunOptions run) {
     return train(*job.task, job.options, run);
   }();
   if (!result.finished) {
-    tell_once(fmt::format("stopped and saved at step {}; add --resume to go on", result.steps));
+    tell_once(std::format("stopped and saved at step {}; add --resume to go on", result.steps));
     return 128 + agreed_stop_signal();
   }
-  tell_once(fmt::format(
+  tell_once(std::format(
       "finished at step {}{}; the best model, with validation loss {:.4f}{}, is {}", result.steps,
       result.out_of_patience ? ", as validation no longer improves" : "", result.best_loss,
-      result.best_bleu ? fmt::format(" and BLEU {:.2f}", *result.best_bleu) : "",
+      result.best_bleu ? std::format(" and BLEU {:.2f}", *result.best_bleu) : "",
       (run.folder / RunFolder::model_file).string()));
   return 0;
 }
 
 /// JSON has no spelling for infinity.
-std::string number(double value) { return std::isfinite(value) ? fmt::to_string(value) : "null"; }
+std::string number(double value) {
+  return std::isfinite(value) ? std::format("{}", value) : "null";
+}
 
 std::string members(const Surprise& surprise) {
-  return fmt::format(R"("loss":{},"tokens":{})", number(surprise.loss()), surprise.tokens);
+  return std::format(R"("loss":{},"tokens":{})", number(surprise.loss()), surprise.tokens);
 }
 
 /// `line_of(i)` is where the i-th of the evaluation's lines is in its file.
@@ -121,11 +124,11 @@ void print_evaluation(const Flags& flags, const Evaluation& evaluation,
                       const std::function<Index(Index)>& line_of) {
   std::string json = '{' + members(evaluation.total);
   json += R"(,"perplexity":)" + number(std::exp(evaluation.total.loss()));
-  for (const auto& [name, value] : more) json += fmt::format(R"(,"{}":{})", name, number(value));
+  for (const auto& [name, value] : more) json += std::format(R"(,"{}":{})", name, number(value));
   if (flags.per_line) {
     json += R"(,"lines":[)";
     for (Index i = 0; i < std::ssize(evaluation.lines); ++i) {
-      json += fmt::format(R"({}{{"line":{},{}}})", i == 0 ? "\n" : ",\n", line_of(i),
+      json += std::format(R"({}{{"line":{},{}}})", i == 0 ? "\n" : ",\n", line_of(i),
                           members(evaluation.lines[i]));
     }
     json += ']';
@@ -140,7 +143,7 @@ bool told_of_unknown_words(const Seq2Seq& model, const Translation& translation)
   };
   const auto& words = translation.source;
   if (2 * std::ranges::count_if(words, is_unknown) <= std::ssize(words)) return false;
-  tell(fmt::format(
+  tell(std::format(
       "line {}: the model lacks most of these {}, such as '{}'{}", translation.line,
       model.subwords ? "characters" : "words", *std::ranges::find_if(words, is_unknown),
       model.subwords ? ""
@@ -161,10 +164,11 @@ int demo(const Flags& flags) {
   constexpr Index shown = 8;
   for (Index i = 0; i < shown; ++i) {
     const bool correct = split_words(answers[i]) == unseen.target.spell(i);
-    print(fmt::format("{:>20}  ->  {}{}\n", fmt::to_string(fmt::join(unseen.source.spell(i), " ")),
-                      answers[i], correct ? "" : "  (wrong)"));
+    const std::string question(std::from_range,
+                               unseen.source.spell(i) | std::views::join_with(' '));
+    print(std::format("{:>20}  ->  {}{}\n", question, answers[i], correct ? "" : "  (wrong)"));
   }
-  print(fmt::format("{:.1f}% of {} unseen strings were reversed exactly right.\n",
+  print(std::format("{:.1f}% of {} unseen strings were reversed exactly right.\n",
                     100 * static_cast<double>(right) / static_cast<double>(unseen.size()),
                     unseen.size()));
   return 0;
@@ -212,13 +216,13 @@ int translate(const Flags& flags) {
   models::translate(model.to(device), input, options, [&](const Translation& translation) {
     told = told || told_of_unknown_words(model, translation);
     if (options.search.attention && !translation.source.empty()) {
-      write_file(fmt::format("{}/{}.svg", flags.plot, translation.line),
+      write_file(std::format("{}/{}.svg", flags.plot, translation.line),
                  attention_plot(model, translation));
     }
     std::string text;
     for (const Hypothesis& one :
          translation.hypotheses | std::views::take(flags.n_best.value_or(1))) {
-      if (flags.n_best) text += fmt::format("{}\t{:.6f}\t", translation.line, one.score);
+      if (flags.n_best) text += std::format("{}\t{:.6f}\t", translation.line, one.score);
       text += spell(model, one) + '\n';
     }
     print(text);
@@ -256,12 +260,12 @@ int info(const Flags& flags) {
 int devices(const Flags& flags) {
   Index faults = 0;
   for (const Device device : Device::all()) {
-    print(fmt::format("{:<8}{}{}\n", device.name(), device.description(),
+    print(std::format("{:<8}{}{}\n", device.name(), device.description(),
                       device == Device::best() ? " (auto)" : ""));
     if (!flags.check || device.is_host()) continue;
     for (const auto check : {check_device, check_models}) {
       for (const auto& [subject, fault] : check(device)) {
-        print(fmt::format("  {:<22}{}\n", subject, fault.empty() ? "ok" : "FAILED: " + fault));
+        print(std::format("  {:<22}{}\n", subject, fault.empty() ? "ok" : "FAILED: " + fault));
         faults += fault.empty() ? 0 : 1;
       }
     }

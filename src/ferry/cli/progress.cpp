@@ -1,9 +1,9 @@
 #include <ferry/cli/progress.h>
-#include <fmt/core.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <cmath>
+#include <format>
 
 namespace ferry::cli {
 namespace {
@@ -13,8 +13,8 @@ constexpr double seconds_per_line = 10;
 
 std::string clock_time(double seconds) {
   const long whole = std::lround(std::min(seconds, 1e9));
-  return whole < 3600 ? fmt::format("{}:{:02}", whole / 60, whole % 60)
-                      : fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
+  return whole < 3600 ? std::format("{}:{:02}", whole / 60, whole % 60)
+                      : std::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
 }
 
 Index terminal_width() {
@@ -29,7 +29,7 @@ std::string with_bar(double done, const std::string& text) {
   const Index width = std::min<Index>(room - std::max(std::ssize(text), usual_text) - 3, 30);
   if (width < 5) return text.substr(0, room);
   const std::string filled(std::lround(done * static_cast<double>(width)), '#');
-  return fmt::format("[{:.<{}}] {}", filled, width, text);
+  return std::format("[{:.<{}}] {}", filled, width, text);
 }
 
 }  // namespace
@@ -52,18 +52,18 @@ void ProgressDisplay::operator()(const models::Progress& progress) {
   };
   const double elapsed = now.seconds - first_->seconds;
   const std::string state =
-      fmt::format("step {}/{}  loss {:.4f}", now.step, progress.last_step, now.loss);
-  const std::string pace = fmt::format(
+      std::format("step {}/{}  loss {:.4f}", now.step, progress.last_step, now.loss);
+  const std::string pace = std::format(
       "{:.0f} tokens/s  {} left", static_cast<double>(now.tokens - first_->tokens) / elapsed,
       clock_time(elapsed * ratio(progress.last_step - now.step, now.step - first_->step)));
 
   std::string text = terminal_ ? clear_line : "";
   if (now.valid_loss || (!terminal_ && now.seconds - printed_at_ >= seconds_per_line)) {
     printed_at_ = now.seconds;
-    text += fmt::format("epoch {:.2f}  {}", progress.epoch, state);
+    text += std::format("epoch {:.2f}  {}", progress.epoch, state);
     if (now.valid_loss) {
-      text += fmt::format("  valid {:.4f}", *now.valid_loss);
-      if (now.valid_bleu) text += fmt::format("  BLEU {:.2f}", *now.valid_bleu);
+      text += std::format("  valid {:.4f}", *now.valid_loss);
+      if (now.valid_bleu) text += std::format("  BLEU {:.2f}", *now.valid_bleu);
       if (progress.best) text += " (best)";
     }
     text += terminal_ ? "\n" : "  " + pace + '\n';

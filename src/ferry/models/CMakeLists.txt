@@ -1,4 +1,3 @@
-find_package(fmt 8 REQUIRED)
 find_package(Iconv REQUIRED)
 
 # Links a library that has no CMake package. Once installed, ferry asks for it by name alone, so that
@@ -28,8 +27,7 @@ ferry_link_by_name(ferry_models sentencepiece_train sentencepiece_trainer.h)
 ferry_link_by_name(ferry_models sentencepiece sentencepiece_processor.h)
 
 foreach(target ferry_inference ferry_models)
-  target_link_libraries(${target} PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>
-                                          $<BUILD_INTERFACE:fmt::fmt-header-only>)
+  target_link_libraries(${target} PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
   if(NOT FERRY_INSTALL)  # a project that links only the framework does not wait for these
     set_target_properties(${target} PROPERTIES EXCLUDE_FROM_ALL ON)
   endif()

@@ -1,10 +1,10 @@
 #include <ferry/models/model.h>
 #include <ferry/models/outline.h>
 #include <ferry/models/run_folder.h>
-#include <fmt/format.h>
 
 #include <charconv>
 #include <cmath>
+#include <format>
 #include <nlohmann/json.hpp>
 
 namespace ferry::models {
@@ -108,9 +108,9 @@ Vocabulary vocabulary_from(const Parsed& about, const std::string& key,
 
 /// JSON cannot hold bytes, so each is two hexadecimal digits.
 std::string to_json(const Subwords& subwords) {
-  const std::string bytes = subwords.serialized();
-  return fmt::format("{:02x}",
-                     fmt::join(std::vector<std::uint8_t>(bytes.begin(), bytes.end()), ""));
+  std::string digits;
+  for (const unsigned char byte : subwords.serialized()) digits += std::format("{:02x}", byte);
+  return digits;
 }
 
 Subwords subwords_from(const Parsed& about) {

@@ -1,9 +1,9 @@
 #include <ferry/models/plot.h>
 #include <ferry/models/translate.h>
-#include <fmt/core.h>
 #include <utf8proc.h>
 
 #include <cmath>
+#include <format>
 
 namespace ferry::models {
 namespace {
@@ -33,8 +33,8 @@ class Svg {
   }
 
   template <class... Values>
-  void add(fmt::format_string<Values...> element, Values&&... values) {
-    document_ += fmt::format(element, std::forward<Values>(values)...) + '\n';
+  void add(std::format_string<Values...> element, Values&&... values) {
+    document_ += std::format(element, std::forward<Values>(values)...) + '\n';
   }
 
   /// Text whose start, middle or end lies at the point, and is turned about it.
@@ -78,7 +78,7 @@ void draw(Svg& svg, const Curve& curve, const Axis& x, const Axis& y, std::strin
   constexpr std::size_t most_dots = 40;
   std::string points;
   for (const auto& [step, loss] : curve) {
-    points += fmt::format("{:.1f},{:.1f} ", x(step), y(loss));
+    points += std::format("{:.1f},{:.1f} ", x(step), y(loss));
     if (curve.size() <= most_dots) {
       svg.add(R"(<circle cx="{:.1f}" cy="{:.1f}" r="3" fill="{}"/>)", x(step), y(loss), colour);
     }
@@ -122,11 +122,11 @@ std::string loss_plot(std::span<const Report> reports) {
   Svg svg(720, 440);
   for (int i = 0; i <= y.ticks; ++i) {
     svg.line(x.from, y(y.value(i)), x.to, y(y.value(i)), i == 0 ? "#888" : "#e4e4e4");
-    svg.label(x.from - 8, y(y.value(i)), "end", fmt::format("{:.4g}", y.value(i)));
+    svg.label(x.from - 8, y(y.value(i)), "end", std::format("{:.4g}", y.value(i)));
   }
   for (int i = 0; i <= x.ticks; ++i) {
     svg.line(x(x.value(i)), y.from, x(x.value(i)), y.from + 5, "#888");
-    svg.label(x(x.value(i)), y.from + 16, "middle", fmt::format("{:.0f}", x.value(i)));
+    svg.label(x(x.value(i)), y.from + 16, "middle", std::format("{:.0f}", x.value(i)));
   }
   svg.label((x.from + x.to) / 2, y.from + 40, "middle", "step");
   svg.label(16, (y.from + y.to) / 2, "middle", "loss (nats per token)", -90);
@@ -139,7 +139,7 @@ std::string loss_plot(std::span<const Report> reports) {
     const auto [step, loss] = std::ranges::min(validation, {}, &Curve::value_type::second);
     svg.line(x.from + 110, 22, x.from + 132, 22, orange, 2);
     svg.label(x.from + 138, 22, "start",
-              fmt::format("validation (best {:.4g} at step {:.0f})", loss, step));
+              std::format("validation (best {:.4g} at step {:.0f})", loss, step));
   }
   return std::move(svg).finish();
 }

@@ -1,7 +1,8 @@
 #include <ferry/core/limits.h>
 #include <ferry/models/shared_work.h>
 #include <ferry/models/task.h>
-#include <fmt/format.h>
+
+#include <format>
 
 namespace ferry::models {
 namespace {
@@ -175,8 +176,8 @@ class PairTask final : public Task {
   }
 
   Settings objective() const override {
-    return {{"label-smoothing", fmt::to_string(objective_.label_smoothing)},
-            {"teacher-forcing", fmt::to_string(objective_.teacher_forcing)}};
+    return {{"label-smoothing", std::format("{}", objective_.label_smoothing)},
+            {"teacher-forcing", std::format("{}", objective_.teacher_forcing)}};
   }
 
  private:

@@ -1,7 +1,6 @@
 #include <fcntl.h>
 #include <ferry/core/limits.h>
 #include <ferry/models/text.h>
-#include <fmt/core.h>
 #include <iconv.h>
 #include <poll.h>
 #include <unistd.h>
@@ -10,6 +9,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdlib>
+#include <format>
 #include <utility>
 
 namespace ferry::models {
@@ -78,7 +78,7 @@ std::string diagnosis(std::string_view start, const std::string& cause) {
                                           {"\xFD\x37zX", "xz"},
                                           {"\x28\xB5\x2F\xFD", "zstd"}}) {
     if (!start.starts_with(signature)) continue;
-    return fmt::format("this is {0} data, not text; unpack it with {0} -d", packer);
+    return std::format("this is {0} data, not text; unpack it with {0} -d", packer);
   }
   if (start.starts_with("PK\x03\x04")) {
     return "this is a zip archive or a spreadsheet, not text; unpack it, or export it as text";
@@ -88,7 +88,7 @@ std::string diagnosis(std::string_view start, const std::string& cause) {
                                        {"\xFF\xFE"sv, "UTF-16"},
                                        {"\xFE\xFF"sv, "UTF-16"}}) {
     if (!start.starts_with(mark)) continue;
-    return fmt::format("this looks like {0}; save it as UTF-8, or give --encoding {0}", encoding);
+    return std::format("this looks like {0}; save it as UTF-8, or give --encoding {0}", encoding);
   }
   return cause;
 }
@@ -164,7 +164,7 @@ struct LineReader::Source {
       decoded.resize(zero);
       fault = "it has a zero byte, so it is binary data or UTF-16 (try --encoding UTF-16LE)";
     } else if (problem == EILSEQ || (problem != 0 && last)) {
-      fault = fmt::format(
+      fault = std::format(
           "the byte 0x{:02X} is not valid {}; name the file's encoding, as in --encoding "
           "WINDOWS-1252 for Latin-1",
           static_cast<unsigned char>(*in), encoding);
@@ -344,9 +344,9 @@ bool is_blank(std::string_view text) {
 
 std::string describe_character(std::string_view character) {
   const std::int32_t code = code_point(character);
-  const std::string number = fmt::format("U+{:04X}", code);
+  const std::string number = std::format("U+{:04X}", code);
   const bool control = utf8proc_category(code) == UTF8PROC_CATEGORY_CC;
-  return control ? number : fmt::format("'{}' ({})", character, number);
+  return control ? number : std::format("'{}' ({})", character, number);
 }
 
 }  // namespace ferry::models

@@ -8,5 +8,7 @@ ferry_warnings(ferry_cuda_host)
 
 ferry_plugin(ferry_cuda launcher.cu)
 target_link_libraries(ferry_cuda PRIVATE ferry_cuda_host ${CUBLAS_LIBRARY} ${CUDNN_LIBRARY})
-target_compile_options(ferry_cuda PRIVATE -std=c++20 --expt-relaxed-constexpr --threads=0
+# nvcc has C++23 only from 13.3 on, so all that launcher.cu includes keeps to C++20.
+set_target_properties(ferry_cuda PROPERTIES CUDA_STANDARD 20)
+target_compile_options(ferry_cuda PRIVATE --expt-relaxed-constexpr --threads=0
                        -Xcompiler=-Wall,-Wextra $<$<BOOL:${FERRY_WERROR}>:-Werror=all-warnings>)
