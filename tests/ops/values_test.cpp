@@ -89,8 +89,8 @@ TEST_CASE("integer division rounds down, exactly, at any size and sign") {
     const Tensor ends = tensor<Index>({most, -most - 1}, device);
     CHECK(floor_divide(ends, 10).to_vector<Index>() == std::vector{most / 10, -most / 10 - 1});
     CHECK(same(ends % 10, {7, 2}));
-    // Around the last integers that float64 has all of.
-    for (const Index size : {Index{1} << 52, Index{1} << 53, Index{1} << 54}) {
+    // Around where packets stop dividing as float64, and the last integers that it has all of.
+    for (const Index size : {Index{1} << 51, Index{1} << 52, Index{1} << 53, Index{1} << 54}) {
       for (const Index divisor : {Index{3}, size - 1, size + 1}) {
         for (Index a = size - 3; a < size + 4; ++a) {
           const Tensor both = tensor<Index>({a, -a}, device);

@@ -52,15 +52,21 @@ struct Packet {
   friend Packet operator*(Packet a, Packet b) { return a.raw * b.raw; }
   friend Packet operator/(Packet a, Packet b) {
     if constexpr (std::same_as<T, std::int64_t>) {
-      // No CPU divides packets of integers, but float64 is exact for a dividend within 2^52 of 0.
+      // No CPU divides packets of integers, but float64 is exact for those within 2^51 of 0. Adding
+      // `shift` converts them, which few CPUs could do for a packet either.
       using Reals = typename RawPacket<double>::Type;
-      constexpr T bound = T{1} << 52;
-      T is_large = 0;
-      for (int i = 0; i < lanes<T>; ++i)
-        is_large |= (static_cast<std::uint64_t>(a.raw[i]) + bound) >> 53U;
-      if (is_large == 0) {
-        return __builtin_convertvector(
-            __builtin_convertvector(a.raw, Reals) / __builtin_convertvector(b.raw, Reals), Raw);
+      using Bits = typename RawPacket<std::uint64_t>::Type;
+      constexpr double shift = 0x1.8p52;
+      constexpr auto shift_bits = std::bit_cast<std::uint64_t>(shift);
+      const Bits top = std::bit_cast<Bits>(a) + shift_bits;
+      const Bits bottom = std::bit_cast<Bits>(b) + shift_bits;
+      const Bits other_exponents = ((top ^ shift_bits) | (bottom ^ shift_bits)) >> 52U;
+      if (!simd::predux_any(std::bit_cast<typename RawPacket<float>::Type>(other_exponents != 0))) {
+        const Reals exact =
+            (std::bit_cast<Reals>(top) - shift) / (std::bit_cast<Reals>(bottom) - shift);
+        const Reals size = simd::pfloor(simd::pabs(exact));
+        return std::bit_cast<Raw>(std::bit_cast<Bits>((exact < 0 ? -size : size) + shift) -
+                                  shift_bits);
       }
     }
     return a.raw / b.raw;
