@@ -9,6 +9,7 @@ import signal
 import statistics
 import subprocess
 import sys
+import sysconfig
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -67,7 +68,7 @@ class Check:
                 text=True,
                 errors="replace",
                 start_new_session=True,
-                env=os.environ | {"FERRY_TEST_DEVICE": "cuda"},
+                env=os.environ | {"FERRY_TEST_DEVICE": "cuda", "FERRY_TEST_DATA": f"{ROOT}/tests"},
             )
         except OSError as error:
             return Outcome(name, False, f"not run: {error}")
@@ -92,7 +93,15 @@ def row_text(row: Outcome) -> str:
     return f"{row.name:<32}{'ok' if row.passed else 'FAILED':<8}{row.summary[:160]}"
 
 
-def build(check: Check) -> None:
+def unpack(check: Check, archive: Path) -> None:
+    check.report(check.run("build unpack", ["tar", "-xf", archive, "-C", check.build], 60))
+    # The programs' run paths are those of the machine that built them.
+    wheels = Path(sysconfig.get_path("purelib")).glob("nvidia/*/lib")
+    folders = [check.build.resolve() / "lib", os.environ.get("LD_LIBRARY_PATH"), *wheels]
+    os.environ["LD_LIBRARY_PATH"] = os.pathsep.join(str(folder) for folder in folders if folder)
+
+
+def build(check: Check, archive: Path | None) -> None:
     # The driver's list tells the one architecture that is worth compiling for.
     query: Command = [
         "nvidia-smi",
@@ -102,10 +111,9 @@ def build(check: Check) -> None:
     ]
     gpu = check.run("build the GPU", query, 20)
     check.report(gpu)
-    options = ["-DFERRY_CUDA=ON", "-DFERRY_NATIVE=ON", f"-DCMAKE_PREFIX_PATH={ROOT}/.deps/usr"]
-    # CMake leaves folders within the source out of an installable program's run path.
-    folders = [*map(str, ROOT.glob(".deps/usr/lib/*-gnu")), os.environ.get("LD_LIBRARY_PATH")]
-    os.environ["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, folders))
+    if archive:
+        return unpack(check, archive)
+    options = ["-DFERRY_CUDA=ON", "-DFERRY_NATIVE=ON"]
     if gpu.passed:
         options.append(
             "-DCMAKE_CUDA_ARCHITECTURES=" + gpu.summary.rpartition(" ")[2].replace(".", "")
@@ -115,15 +123,8 @@ def build(check: Check) -> None:
             "build configure", ["cmake", "-S", ROOT, "-B", check.build, "-GNinja", *options], 60
         )
     )
-    targets = [
-        "ferry_cli",
-        "ferry-bench",
-        "ferry-cudnn-probe",
-        *(f"test-{suite}" for suite in SUITES),
-    ]
-    check.report(
-        check.run("build compile", ["ninja", "-C", check.build, "-k0", "ferry_cuda", *targets], 600)
-    )
+    compile_all: Command = ["ninja", "-C", check.build, "-k0", "gpu-check-programs"]
+    check.report(check.run("build compile", compile_all, 600))
 
 
 def run_together(check: Check, commands: dict[str, Command], seconds: float) -> None:
@@ -236,6 +237,7 @@ def main() -> int:
     parser.add_argument(
         "--logs", type=Path, help="the folder for the full output (default: BUILD/logs)"
     )
+    parser.add_argument("--packed", type=Path, help="an archive from --pack, in place of a build")
     parser.add_argument("--seconds", type=float, default=560, help="the time for everything")
     parser.add_argument("--tf32", action="store_true", help="time both sides with TF32")
     steps = list(SHARES)
@@ -254,7 +256,7 @@ def main() -> int:
     check = Check(args.build, args.logs or args.build / "logs", end)
     for folder in (check.build, check.logs):
         folder.mkdir(parents=True, exist_ok=True)
-    build(check)
+    build(check, args.packed)
     work: dict[str, Callable[[Check], None]] = {
         "tests": run_tests,
         "time": lambda check: time_workloads(check, args),

@@ -5,7 +5,8 @@ add_library(ferry_test_main OBJECT main.cpp)
 target_link_libraries(ferry_test_main PUBLIC doctest::doctest)
 target_include_directories(ferry_test_main PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(ferry_test_main PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS
-                                                  DOCTEST_CONFIG_USE_STD_HEADERS)
+                                                  DOCTEST_CONFIG_USE_STD_HEADERS
+                                                  FERRY_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}")
 # The time goes to compiling the tests, not to running them.
 target_compile_options(ferry_test_main PUBLIC -O0)
 
@@ -55,4 +56,14 @@ if(FERRY_MODELS)
 endif()
 if(TARGET ferry_cli AND TARGET ferry-bench)
   add_subdirectory(cli)
+endif()
+
+if(TARGET ferry_cli AND TARGET ferry-cudnn-probe)
+  # What scripts/gpu-check builds, and packs.
+  set(programs ferry_cuda ferry_cli ferry-bench ferry-cudnn-probe test-cuda test-backends test-ops
+               test-nn test-core test-models)
+  add_custom_target(gpu-check-programs DEPENDS ${programs})
+  list(TRANSFORM programs REPLACE "(.+)" "$<TARGET_FILE:\\1>\n")
+  list(JOIN programs "" lines)
+  file(GENERATE OUTPUT ${PROJECT_BINARY_DIR}/gpu-check-programs.txt CONTENT "${lines}")
 endif()

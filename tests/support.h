@@ -19,6 +19,12 @@ namespace ferry::test {
 inline constexpr double inf = std::numeric_limits<double>::infinity();
 inline constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
 
+/// A file in tests/. The variable is for programs that were built on another machine.
+inline std::filesystem::path data_file(std::string_view name) {
+  const char* moved = std::getenv("FERRY_TEST_DATA");
+  return std::filesystem::path(moved ? moved : FERRY_TEST_DATA) / name;
+}
+
 /// The answer of a comparison, for CHECK, which prints `fault` when there is one.
 struct [[nodiscard]] Verdict {
   std::string fault{};

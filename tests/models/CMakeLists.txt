@@ -5,5 +5,3 @@ ferry_test(models ALSO_CUDA
                           subwords_test.cpp text_test.cpp training_test.cpp
                   LIBRARIES ferry::models Threads::Threads)
 ferry_link_by_name(test-models sentencepiece sentencepiece_processor.h)
-target_compile_definitions(
-  test-models PRIVATE FERRY_PYTORCH_RESULTS="${CMAKE_CURRENT_SOURCE_DIR}/pytorch.safetensors")

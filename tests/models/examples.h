@@ -15,7 +15,7 @@ inline Tensor text_ids() {
 }
 
 inline const Archive& pytorch() {
-  static const Archive results = read_safetensors(FERRY_PYTORCH_RESULTS);
+  static const Archive results = read_safetensors(data_file("models/pytorch.safetensors"));
   return results;
 }
 

@@ -52,7 +52,7 @@ class Recorded {
 
  private:
   Named with_role(const std::string& role) const {
-    static const Archive file = read_safetensors(FERRY_PYTORCH_RESULTS);
+    static const Archive file = read_safetensors(data_file("nn/pytorch.safetensors"));
     const std::string prefix = name_ + '/' + role + '/';
     Named found;
     for (const auto& [name, value] : file.tensors) {
