@@ -4,6 +4,16 @@ option(FERRY_FUZZ "Build the fuzzers, which need Clang" OFF)
 if(FERRY_SANITIZE)
   add_compile_options(-fsanitize=${FERRY_SANITIZE} -fno-sanitize-recover=all -g1)
   add_link_options(-fsanitize=${FERRY_SANITIZE})
+
+  # Clang spends most of such a build on the standard headers, so all targets share one parse of
+  # them. For that, all have the flags that some would add.
+  add_compile_options(-fPIC -fno-semantic-interposition -pthread)
+  file(CONFIGURE OUTPUT standard_headers.cc CONTENT "")
+  add_library(ferry_standard_headers OBJECT ${PROJECT_BINARY_DIR}/standard_headers.cc)
+  set(headers algorithm chrono cmath deque filesystem format functional map memory mutex optional
+              ranges sstream thread unordered_map unordered_set variant vector)
+  list(TRANSFORM headers REPLACE "(.+)" "<\\1>")
+  target_precompile_headers(ferry_standard_headers PRIVATE ${headers})
 endif()
 if(FERRY_SANITIZE MATCHES address)
   # GCC defines the second by itself, and Clang does not.
@@ -13,7 +23,7 @@ endif()
 # Optimizing instrumented code takes four times as long as compiling it, which only kernels repay.
 function(ferry_hot_when_sanitized)
   if(FERRY_SANITIZE)
-    set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS -O1)
+    ferry_lightly_optimized(${ARGN})
   endif()
 endfunction()
 

@@ -3,8 +3,11 @@ if(FERRY_INSTALL)
   include(GNUInstallDirs)
 endif()
 
-# Turns on the warnings that ferry's own source is held to.
+# Turns on the warnings that ferry's own source is held to, and the precompiled headers if any.
 function(ferry_warnings target)
+  if(TARGET ferry_standard_headers)
+    target_precompile_headers(${target} REUSE_FROM ferry_standard_headers)
+  endif()
   target_compile_options(${target} PRIVATE
     $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wpedantic $<$<BOOL:${FERRY_WERROR}>:-Werror>>)
 endfunction()
@@ -21,6 +24,12 @@ endfunction()
 # Makes sources small that spend their code on JSON and messages, and hardly any time.
 function(ferry_cold)
   set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
+endfunction()
+
+# Precompiled headers are for one level of optimization.
+function(ferry_lightly_optimized)
+  set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS -O1)
+  set_property(SOURCE ${ARGN} PROPERTY SKIP_PRECOMPILE_HEADERS ON)
 endfunction()
 
 # Gives an installed target one run path, for the build folder too. For a path that it must change

@@ -12,4 +12,4 @@ foreach(set IN LISTS lesser_sets)
                                                   SKIP_REGULAR_EXPRESSION "this CPU has only")
 endforeach()
 # Their reference loops do real work.
-set_source_files_properties(${conformance} PROPERTIES COMPILE_OPTIONS -O1)
+ferry_lightly_optimized(${conformance})
