@@ -174,7 +174,7 @@ void timing(Gpu& gpu, RnnConfig timed) {
       const Trial trial(gpu, timed, timed_steps, std::vector(timed_batch, timed_steps));
       std::cout << milliseconds(gpu, [&] { trial.run(); });
     } catch (const Error& error) {
-      if (std::string_view(error.what()).find("NOT_SUPPORTED") == std::string_view::npos) throw;
+      if (!std::string_view(error.what()).contains("NOT_SUPPORTED")) throw;
       std::cout << "refused";
     }
   }

@@ -66,7 +66,7 @@ std::string complete(const CharRNN& model, std::string written, std::size_t leng
 double familiarity(std::string_view verse) {
   double found = 0;
   for (std::size_t t = 0; t + 6 <= verse.size(); ++t) {
-    if (text.find(verse.substr(t, 6)) != text.npos) ++found;
+    if (text.contains(verse.substr(t, 6))) ++found;
   }
   return found / (verse.size() - 5);
 }

@@ -54,7 +54,7 @@ struct Reducer {
     if constexpr (adds) {
       return total + (Kind == Reduction::sum ? x : x * x);
     } else {
-      return formula::Extreme < Kind == Reduction::max > ::of(total, x);
+      return formula::Extreme<Kind == Reduction::max>::of(total, x);
     }
   }
 };

@@ -41,7 +41,7 @@ Route Route::agree(const std::vector<Tensor>& parameters) {
       first.name().starts_with(gpu_prefix) &&
       std::ranges::all_of(parameters, [first](const Tensor& p) { return p.device() == first; });
   const auto gpus = Team::get().gather("choosing a route", on_one_gpu ? first.name() : "");
-  if (std::ranges::count(gpus, "") > 0) return {Device::cpu(), &Team::get().background_sums()};
+  if (std::ranges::contains(gpus, "")) return {Device::cpu(), &Team::get().background_sums()};
 
   static auto* const connected = new std::map<std::vector<std::string>, GpuSums*>;
   GpuSums*& sums = (*connected)[gpus];

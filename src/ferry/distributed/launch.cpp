@@ -27,7 +27,7 @@ int number(const std::string& name) {
 bool user_chose_cores() {
   const auto setting = [](const std::string& name) { return variable("OMPI_MCA_" + name); };
   const std::string_view mapping = setting("rmaps_base_mapping_policy");
-  return mapping.find("PE=") != mapping.npos || mapping.find("pe=") != mapping.npos ||
+  return mapping.contains("PE=") || mapping.contains("pe=") ||
          std::ranges::any_of(
              std::array{"hwloc_base_binding_policy", "hwloc_base_cpu_list", "hwloc_base_cpu_set",
                         "hwloc_base_bind_to_core", "hwloc_base_bind_to_socket",

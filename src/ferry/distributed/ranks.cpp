@@ -127,7 +127,7 @@ Device device(std::string_view name) {
                                                                      : "gpu");
   // All would go at the pace of the one on the CPU.
   if (const auto without = std::ranges::find(kinds, "cpu");
-      without != kinds.end() && std::ranges::count(kinds, "gpu") > 0) {
+      without != kinds.end() && std::ranges::contains(kinds, "gpu")) {
     fail(
         team.name(without - kinds.begin()),
         " has no working GPU of its own, and others have; start one rank for each GPU, or name the "
@@ -154,7 +154,7 @@ std::vector<double> sum(std::vector<double> values) {
 
 bool any(bool condition) {
   if (count() == 1) return condition;
-  return std::ranges::count(Team::get().gather("ranks::any", condition ? "yes" : ""), "yes") > 0;
+  return std::ranges::contains(Team::get().gather("ranks::any", condition ? "yes" : ""), "yes");
 }
 
 void barrier() { Team::get().broadcast("ranks::barrier", {}); }

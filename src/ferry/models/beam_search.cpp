@@ -116,10 +116,7 @@ class Search {
   };
 
   Tensor column(Index Branch::* field) const {
-    std::vector<Index> values;
-    values.reserve(steps_.back().rows.size());
-    for (const Branch& row : steps_.back().rows) values.push_back(row.*field);
-    return tensor(values);
+    return tensor(steps_.back().rows | std::views::transform(field));
   }
 
   bool is_at_cap(Index sentence) const {

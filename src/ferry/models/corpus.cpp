@@ -56,7 +56,7 @@ void Sentences::add(std::string_view sentence) {
       ids.push_back(words_.add(clean));
     }
   }
-  ids_.insert(ids_.end(), ids.begin(), ids.end());
+  ids_.append_range(ids);
   starts_.push_back(std::ssize(ids_));
 }
 
@@ -76,7 +76,7 @@ Sentences Sentences::select(std::span<const Index> rows) const {
   chosen.words_ = words_;
   for (const Index row : rows) {
     const auto sentence = (*this)[row];
-    chosen.ids_.insert(chosen.ids_.end(), sentence.begin(), sentence.end());
+    chosen.ids_.append_range(sentence);
     chosen.starts_.push_back(std::ssize(chosen.ids_));
   }
   return chosen;
@@ -94,7 +94,7 @@ Sentences Sentences::respelled(
           pieces.push_back(result.words_.add(piece));
         }
       }
-      result.ids_.insert(result.ids_.end(), pieces.begin(), pieces.end());
+      result.ids_.append_range(pieces);
     }
     result.starts_.push_back(std::ssize(result.ids_));
   }

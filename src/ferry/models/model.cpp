@@ -25,7 +25,7 @@ const auto& names_of(Tie) { return tie_names(); }
 bool is_required(std::string_view key) {
   constexpr std::array keys{"cell",    "layers",    "embed",         "hidden",
                             "dropout", "attention", "bidirectional", "input_feeding"};
-  return std::ranges::count(keys, key) > 0;
+  return std::ranges::contains(keys, key);
 }
 
 template <class T>

@@ -8,8 +8,6 @@ namespace {
 /// Whether a table is quoted or numbered is judged by this many rows at its top.
 constexpr std::size_t telling_rows = 1000;
 
-bool has(std::string_view text, std::string_view part) { return text.find(part) != text.npos; }
-
 struct Row {
   Index line;
   std::vector<std::string> fields;
@@ -70,7 +68,7 @@ class BrokenFields {
 
  private:
   static bool has_bare_marks(const std::string& field) {
-    return has(field, "\"") && !unquoted(field);
+    return field.contains('"') && !unquoted(field);
   }
   static bool is_left_open(const std::string& field) { return unquoted(field + '"').has_value(); }
 
@@ -119,7 +117,7 @@ Quoting quoting_of(const std::vector<Row>& rows) {
 /// Whether the marks around a field are the table's own, and not the sentence's.
 bool is_quoted(std::string_view plain, Quoting quoting) {
   // No sentence has a tab, or doubled marks inside single ones.
-  return quoting == Quoting::all || has(plain, "\"") || has(plain, "\t") ||
+  return quoting == Quoting::all || plain.contains('"') || plain.contains('\t') ||
          (quoting == Quoting::as_needed && needs_marks(plain));
 }
 
@@ -137,7 +135,7 @@ std::optional<std::string> column_title(const std::string& field) {
   const auto words = split_words(title);
   const bool short_enough =
       words.size() == 1 || (words.size() == 2 && (words[1] == "text" || words[1] == "sentence"));
-  if (!short_enough || std::ranges::count(titles, words[0]) == 0) return {};
+  if (!short_enough || !std::ranges::contains(titles, words[0])) return {};
   return title;
 }
 
@@ -171,7 +169,7 @@ class TableReader {
     quoting_ = quoting_of(top);
     if (top.size() == 1 && top[0].fields.size() > 2 &&
         std::ranges::any_of(top[0].fields | std::views::drop(1),
-                            [](const std::string& field) { return has(field, "\r"); })) {
+                            [](const std::string& field) { return field.contains('\r'); })) {
       refuse(top[0], "its rows end in CR, but the file also has an LF; use one kind of line end");
     }
     const auto is_numbered = [](const Row& row) {
@@ -206,7 +204,7 @@ class TableReader {
     const bool first = pairs_.size() == 0;
     if (fields.size() == 1) {
       refuse(row, text_of("there is no tab between a source and a target",
-                          has(fields[0], ",") || has(fields[0], ";")
+                          fields[0].contains(',') || fields[0].contains(';')
                               ? "; commas and semicolons do not separate them"
                               : "",
                           first ? "; if this is a title row, remove it" : ""));

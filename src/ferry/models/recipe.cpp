@@ -290,7 +290,7 @@ Job prepare(const Recipe& recipe, Text training, std::optional<Text> validation)
   }
 
   std::vector<std::string> characters = training.characters.symbols();
-  std::ranges::copy(validation->characters.symbols(), std::back_inserter(characters));
+  characters.append_range(validation->characters.symbols());
   std::ranges::sort(characters);
   const auto earlier =
       recipe.init.empty() ? std::nullopt : std::optional(load_char_rnn(recipe.init));

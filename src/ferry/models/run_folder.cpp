@@ -109,7 +109,7 @@ RunFolder::RunFolder(fs::path path, bool resume)
   // A run that was killed while saving has left its draft behind.
   for (const auto& entry : fs::directory_iterator(path_, ignored)) {
     const fs::path name = entry.path().filename();
-    if (name.extension() == ".partial" && std::ranges::count(all_files, name.stem().stem()) > 0) {
+    if (name.extension() == ".partial" && std::ranges::contains(all_files, name.stem().stem())) {
       fs::remove(entry.path(), ignored);
     }
   }

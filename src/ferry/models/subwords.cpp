@@ -58,7 +58,7 @@ std::vector<std::string> Subwords::symbols_for(const Sentences& sentences, Index
     for (std::string_view rest = piece; !rest.empty();) characters.emplace(take_character(rest));
   }
   for (const std::string& symbol : symbols) characters.erase(symbol);
-  symbols.insert(symbols.end(), characters.begin(), characters.end());
+  symbols.append_range(characters);
   return symbols;
 }
 

@@ -225,7 +225,7 @@ struct LineReader::Source {
     if (running ? partial && raw.empty() : std::ssize(raw) > limits::line_bytes) {
       refuse("it is longer than the limit of ", limits::line_bytes, " bytes");
     }
-    if (separator == '\r' && raw.find('\n') != nowhere) {
+    if (separator == '\r' && raw.contains('\n')) {
       refuse("it has an LF, but the lines before it end in CR; use one kind of line end");
     }
     searched = position += raw.size() + (line_had_end ? 1 : 0);

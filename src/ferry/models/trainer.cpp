@@ -402,9 +402,8 @@ Archive Trainer::checkpoint() const {
     if (listed == archive.tensors.end()) archive.tensors.push_back(std::move(part));
   }
   const RecurrentState carried{joined(task_.carried.h), joined(task_.carried.c)};
-  std::ranges::move(state_dict(SavedProgress{tokens_, skipped_in_a_row_, carried}),
-                    std::back_inserter(archive.tensors));
-  std::ranges::move(state_dict(average_), std::back_inserter(archive.tensors));
+  archive.tensors.append_range(state_dict(SavedProgress{tokens_, skipped_in_a_row_, carried}));
+  archive.tensors.append_range(state_dict(average_));
   return archive;
 }
 
@@ -413,7 +412,7 @@ void Trainer::restore(const Archive& saved) {
   check_same_run(saved, current);
   for (const NamedTensor& part : current.tensors) {
     if (!part.name.starts_with("carried.") &&
-        std::ranges::count(saved.tensors, part.name, &NamedTensor::name) == 0) {
+        !std::ranges::contains(saved.tensors, part.name, &NamedTensor::name)) {
       fail("cannot resume: ", saved.origin, " has no '", part.name, "'");
     }
   }

@@ -16,8 +16,7 @@ std::vector<std::string> symbols_of(const Seq2Seq& model,
                                     const BeamOptions& options, std::string_view place) {
   std::vector<std::string> symbols;
   for (const std::string_view word : words) {
-    std::ranges::move(model.subwords.split(word, model.source_vocabulary),
-                      std::back_inserter(symbols));
+    symbols.append_range(model.subwords.split(word, model.source_vocabulary));
   }
   check_searchable(std::ssize(symbols), options, place);
   return symbols;

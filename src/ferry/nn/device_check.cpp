@@ -35,7 +35,7 @@ class Trial {
   template <class Layer>
   Layer placed(Layer layer) {
     to(device, layer);
-    std::ranges::copy(nn::parameters(layer), std::back_inserter(leaves_));
+    leaves_.append_range(nn::parameters(layer));
     return layer;
   }
 
@@ -184,7 +184,7 @@ std::vector<DeviceFinding> check_device(Device device) {
       // The second width takes the kernels for long rows.
       for (const Index width : {37, 300}) {
         Trial trial(where, width);
-        std::ranges::copy(trial.with_gradients(family.second(trial)), std::back_inserter(results));
+        results.append_range(trial.with_gradients(family.second(trial)));
       }
       return results;
     }));

@@ -54,12 +54,13 @@ class Module {
  public:
   /// Calls `forward` with the inputs brought to this module's device. The caller's stay put.
   template <class... Inputs>
-  auto operator()(Inputs&&... inputs) const {
-    return call(self(), std::forward<Inputs>(inputs)...);
-  }
-  template <class... Inputs>
-  auto operator()(Inputs&&... inputs) {
-    return call(self(), std::forward<Inputs>(inputs)...);
+  auto operator()(this auto&& base, Inputs&&... inputs) {
+    auto& module = base.Module::self();
+    const std::optional<Device> device = device_of(module);
+    if (!device || (is_on(*device, inputs) && ...)) {
+      return module.forward(unchanged(std::forward<Inputs>(inputs))...);
+    }
+    return module.forward(brought(*device, std::forward<Inputs>(inputs))...);
   }
 
   /// The same as `ferry::to(device, module)`.
@@ -141,15 +142,6 @@ class Module {
     } else {
       return std::as_const(input);
     }
-  }
-
-  template <class Self, class... Inputs>
-  static auto call(Self& module, Inputs&&... inputs) {
-    const std::optional<Device> device = device_of(module);
-    if (!device || (is_on(*device, inputs) && ...)) {
-      return module.forward(unchanged(std::forward<Inputs>(inputs))...);
-    }
-    return module.forward(brought(*device, std::forward<Inputs>(inputs))...);
   }
 };
 

@@ -78,7 +78,7 @@ struct Literal {
   Literal(std::initializer_list<Literal> rows) {
     for (const Literal& row : rows) {
       if (row.shape != rows.begin()->shape) ragged_literal(rows.begin()->shape, row.shape);
-      values.insert(values.end(), row.values.begin(), row.values.end());
+      values.append_range(row.values);
       shape = row.shape;
     }
     shape = shape.with_new(0, std::ssize(rows));

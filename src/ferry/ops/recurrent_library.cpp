@@ -12,7 +12,7 @@ class StackBackward {
  public:
   explicit StackBackward(const Stack& stack)
       : stack_(stack), saved_{stack.input, stack.output, stack.initial_h, stack.initial_c} {
-    saved_.insert(saved_.end(), stack.weights.begin(), stack.weights.end());
+    saved_.append_range(stack.weights);
   }
 
   void operator()(const Flow& flow) {

@@ -105,7 +105,7 @@ std::vector<std::size_t> RnnCall::weight_offsets(const RnnBuffers::Sized& weight
       place(starts[side], matrix, bias_bytes * width);
       place(starts[2 + side], bias, bias_bytes);
     }
-    offsets.insert(offsets.end(), starts.begin(), starts.end());
+    offsets.append_range(starts);
   }
   return offsets;
 }

@@ -100,7 +100,7 @@ struct List {
   /// An array of `make<F>()` for every formula: how a back end builds its table of kernels.
   template <class Make>
   static constexpr auto table(Make make) {
-    return std::array { make.template operator()<Formulas>()... };
+    return std::array{make.template operator()<Formulas>()...};
   }
 };
 
