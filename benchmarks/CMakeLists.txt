@@ -3,6 +3,8 @@ find_package(CLI11 2.1 REQUIRED)
 add_executable(ferry-bench main.cpp workloads.cpp)
 target_link_libraries(ferry-bench PRIVATE ferry::models CLI11::CLI11)
 ferry_warnings(ferry-bench)
+# They time nothing of their own, and optimizing CLI11 takes long.
+ferry_source_flags(-O1 main.cpp cudnn_probe.cpp)
 
 find_package(benchmark 1.6 QUIET)
 if(benchmark_FOUND)
@@ -10,7 +12,7 @@ if(benchmark_FOUND)
   add_executable(ferry-cases cases.cpp peak.cpp)
   target_link_libraries(ferry-cases PRIVATE ferry::models benchmark::benchmark CLI11::CLI11 Eigen3::Eigen)
   # The limit is this machine's, whatever ferry was built for.
-  set_property(SOURCE peak.cpp PROPERTY COMPILE_OPTIONS ${ferry_packet_flags} -march=native)
+  ferry_source_flags("${ferry_packet_flags};-march=native" peak.cpp)
   ferry_warnings(ferry-cases)
 endif()
 

@@ -28,7 +28,9 @@ constexpr int rounds = 1'000'000;
 
 }  // namespace
 
-void multiply_add_on_all_threads() { cpu::parallel_for(threads(), rounds, &multiply_add_here); }
+void multiply_add_on_all_threads() {
+  cpu::parallel_for(threads(), rounds, std::ref(multiply_add_here));
+}
 
 double flops_of_multiply_add() { return 2.0 * chains * cpu::lanes<float> * rounds * threads(); }
 

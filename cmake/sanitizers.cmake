@@ -10,10 +10,7 @@ if(FERRY_SANITIZE)
   add_compile_options(-fPIC -fno-semantic-interposition -pthread)
   file(CONFIGURE OUTPUT standard_headers.cc CONTENT "")
   add_library(ferry_standard_headers OBJECT ${PROJECT_BINARY_DIR}/standard_headers.cc)
-  set(headers algorithm chrono cmath deque filesystem format functional map memory mutex optional
-              ranges sstream thread unordered_map unordered_set variant vector)
-  list(TRANSFORM headers REPLACE "(.+)" "<\\1>")
-  target_precompile_headers(ferry_standard_headers PRIVATE ${headers})
+  target_precompile_headers(ferry_standard_headers PRIVATE ${CMAKE_CURRENT_LIST_DIR}/standard_headers.h)
 endif()
 if(FERRY_SANITIZE MATCHES address)
   # GCC defines the second by itself, and Clang does not.
@@ -23,13 +20,13 @@ endif()
 # Optimizing instrumented code takes four times as long as compiling it, which only kernels repay.
 function(ferry_hot_when_sanitized)
   if(FERRY_SANITIZE)
-    ferry_lightly_optimized(${ARGN})
+    ferry_source_flags(-O1 ${ARGN})
   endif()
 endfunction()
 
 # Marks the sources whose branches guide the fuzzers. The kernels' would only slow them down.
 function(ferry_fuzzed)
   if(FERRY_FUZZ)
-    set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
+    ferry_source_flags(-fsanitize=fuzzer-no-link ${ARGN})
   endif()
 endfunction()

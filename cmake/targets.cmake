@@ -18,18 +18,20 @@ function(ferry_objects target)
   set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON DEFINE_SYMBOL "")
   target_compile_options(${target} PRIVATE -fno-semantic-interposition -ffunction-sections
                                            -fdata-sections)
+  # GCC would guess at what each shared pointer holds and inline its destructor, tripling some files.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-devirtualize-speculatively>)
   ferry_warnings(${target})
 endfunction()
 
-# Makes sources small that spend their code on JSON and messages, and hardly any time.
-function(ferry_cold)
-  set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
+# Gives some sources flags of their own, which the precompiled headers were not built with.
+function(ferry_source_flags flags)
+  set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS ${flags})
+  set_property(SOURCE ${ARGN} PROPERTY SKIP_PRECOMPILE_HEADERS ON)
 endfunction()
 
-# Precompiled headers are for one level of optimization.
-function(ferry_lightly_optimized)
-  set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS -O1)
-  set_property(SOURCE ${ARGN} PROPERTY SKIP_PRECOMPILE_HEADERS ON)
+# Makes sources small that spend their code on bookkeeping and messages, and hardly any time.
+function(ferry_cold)
+  set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
 endfunction()
 
 # Gives an installed target one run path, for the build folder too. For a path that it must change

@@ -12,4 +12,4 @@ foreach(set IN LISTS lesser_sets)
                                                   SKIP_REGULAR_EXPRESSION "this CPU has only")
 endforeach()
 # Their reference loops do real work.
-ferry_lightly_optimized(${conformance})
+ferry_source_flags(-O1 ${conformance})

@@ -75,7 +75,7 @@ void sum_tile(Packet<T> (&sums)[Rows][Packets], const Tiles<T>& tiles, Index num
     helping.fetch_between(advance);
     remaining -= helping.lines();
   }
-  if constexpr (is_narrow) {
+  if constexpr (is_narrow) {  // NOLINT(bugprone-branch-clone): it overlooks the pragma
 #pragma GCC unroll 4
     for (; remaining > 0; --remaining) advance();
   } else {
