@@ -26,8 +26,10 @@ endif()
 set(ferry_packet_flags -ffp-contract=off -Wno-ignored-attributes)
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   list(APPEND ferry_packet_flags -Wno-maybe-uninitialized -Wno-uninitialized -fno-gnu-unique)
-  # A second vector loop for what the first leaves over gains nothing, and takes room.
-  list(APPEND ferry_packet_flags --param=vect-epilogues-nomask=0)
+  # A second vector loop for what the first leaves over gains nothing, and takes room. So do copies
+  # for constant arguments and for a stride of 1, which the kernels make themselves where it pays.
+  list(APPEND ferry_packet_flags --param=vect-epilogues-nomask=0 -fno-ipa-cp-clone
+              -fno-version-loops-for-strides)
 endif()
 
 # The linker keeps one copy of each inline function, and might give baseline code a copy with AVX-512

@@ -28,7 +28,7 @@ target_link_libraries(ferry PUBLIC ferry::autograd PRIVATE -pthread ${CMAKE_DL_L
 file(GLOB kernels CONFIGURE_DEPENDS backends/cpu/simd/*.cpp)
 ferry_add_cpu_kernels(ferry ${kernels})
 ferry_hot_when_sanitized(${kernels} ${array_sources} backends/sim/backend.cpp)
-ferry_cold(core/safetensors.cpp)
+ferry_cold(core/migration.cpp core/safetensors.cpp core/state.cpp nn/device_check.cpp)
 ferry_fuzzed(core/encodings.cpp core/limits.cpp core/safetensors.cpp core/state.cpp)
 
 if(FERRY_HAS_CUDA)

@@ -4,7 +4,6 @@
 
 #include <charconv>
 #include <cmath>
-#include <format>
 #include <nlohmann/json.hpp>
 
 namespace ferry::models {
@@ -108,9 +107,11 @@ Vocabulary vocabulary_from(const Parsed& about, const std::string& key,
 
 /// JSON cannot hold bytes, so each is two hexadecimal digits.
 std::string to_json(const Subwords& subwords) {
-  std::string digits;
-  for (const unsigned char byte : subwords.serialized()) digits += std::format("{:02x}", byte);
-  return digits;
+  constexpr std::string_view digits = "0123456789abcdef";
+  std::string text;
+  for (const unsigned char byte : subwords.serialized())
+    text += {digits[byte / 16], digits[byte % 16]};
+  return text;
 }
 
 Subwords subwords_from(const Parsed& about) {

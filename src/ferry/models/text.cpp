@@ -9,7 +9,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdlib>
-#include <format>
+#include <iomanip>
 #include <utility>
 
 namespace ferry::models {
@@ -18,6 +18,11 @@ namespace {
 constexpr std::size_t block_size = 1 << 16;
 constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
 constexpr auto nowhere = std::string::npos;
+
+// std::format would add a quarter of a megabyte to a static program that only translates.
+std::string hexadecimal(std::uint32_t number, int digits) {
+  return text_of(std::hex, std::uppercase, std::setfill('0'), std::setw(digits), number);
+}
 
 const utf8proc_uint8_t* bytes_of(std::string_view text) {
   return reinterpret_cast<const utf8proc_uint8_t*>(text.data());
@@ -78,7 +83,7 @@ std::string diagnosis(std::string_view start, const std::string& cause) {
                                           {"\xFD\x37zX", "xz"},
                                           {"\x28\xB5\x2F\xFD", "zstd"}}) {
     if (!start.starts_with(signature)) continue;
-    return std::format("this is {0} data, not text; unpack it with {0} -d", packer);
+    return text_of("this is ", packer, " data, not text; unpack it with ", packer, " -d");
   }
   if (start.starts_with("PK\x03\x04")) {
     return "this is a zip archive or a spreadsheet, not text; unpack it, or export it as text";
@@ -88,7 +93,8 @@ std::string diagnosis(std::string_view start, const std::string& cause) {
                                        {"\xFF\xFE"sv, "UTF-16"},
                                        {"\xFE\xFF"sv, "UTF-16"}}) {
     if (!start.starts_with(mark)) continue;
-    return std::format("this looks like {0}; save it as UTF-8, or give --encoding {0}", encoding);
+    return text_of("this looks like ", encoding, "; save it as UTF-8, or give --encoding ",
+                   encoding);
   }
   return cause;
 }
@@ -164,10 +170,9 @@ struct LineReader::Source {
       decoded.resize(zero);
       fault = "it has a zero byte, so it is binary data or UTF-16 (try --encoding UTF-16LE)";
     } else if (problem == EILSEQ || (problem != 0 && last)) {
-      fault = std::format(
-          "the byte 0x{:02X} is not valid {}; name the file's encoding, as in --encoding "
-          "WINDOWS-1252 for Latin-1",
-          static_cast<unsigned char>(*in), encoding);
+      fault = text_of("the byte 0x", hexadecimal(static_cast<unsigned char>(*in), 2),
+                      " is not valid ", encoding,
+                      "; name the file's encoding, as in --encoding WINDOWS-1252 for Latin-1");
     }
     append_without_marks(text, decoded);
     undecoded.erase(0, undecoded.size() - in_left);
@@ -344,9 +349,9 @@ bool is_blank(std::string_view text) {
 
 std::string describe_character(std::string_view character) {
   const std::int32_t code = code_point(character);
-  const std::string number = std::format("U+{:04X}", code);
+  const std::string number = "U+" + hexadecimal(code, 4);
   const bool control = utf8proc_category(code) == UTF8PROC_CATEGORY_CC;
-  return control ? number : std::format("'{}' ({})", character, number);
+  return control ? number : text_of('\'', character, "' (", number, ')');
 }
 
 }  // namespace ferry::models

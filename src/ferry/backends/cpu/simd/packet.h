@@ -126,15 +126,25 @@ template <class T>
 concept HasMaskedMoves = std::floating_point<T> &&
                          simd::unpacket_traits<typename Packet<T>::Raw>::masked_load_available != 0;
 
+// Without masked moves. They are calls, since each would be inlined in hundreds of places.
+template <class T>
+[[gnu::noinline]] Packet<T> load_lanes(const T* from, int width) {
+  T padded[lanes<T>]{};
+  std::memcpy(padded, from, width * sizeof(T));
+  return load(padded);
+}
+template <class T>
+[[gnu::noinline]] void store_lanes(T* to, Packet<T> value, int width) {
+  std::memcpy(to, value.to_array().data(), width * sizeof(T));
+}
+
 /// The other lanes are zero.
 template <class T>
 [[gnu::always_inline]] inline Packet<T> load(const T* from, int width) {
   if constexpr (HasMaskedMoves<T>) {
     return simd::ploadu<typename Packet<T>::Raw>(from, (1U << width) - 1);
   } else {
-    T padded[lanes<T>]{};
-    std::memcpy(padded, from, width * sizeof(T));
-    return load(padded);
+    return load_lanes(from, width);
   }
 }
 
@@ -143,7 +153,7 @@ template <class T>
   if constexpr (HasMaskedMoves<T>) {
     simd::pstoreu(to, value.raw, (1U << width) - 1);
   } else {
-    std::memcpy(to, value.to_array().data(), width * sizeof(T));
+    store_lanes(to, value, width);
   }
 }
 
