@@ -1,4 +1,4 @@
-// What the sanitized builds and the linter parse once, for all files.
+// What builds and the linter parse once, for many files.
 #pragma once
 
 #include <algorithm>

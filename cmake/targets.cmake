@@ -31,7 +31,9 @@ endfunction()
 
 # Makes sources small that spend their code on bookkeeping and messages, and hardly any time.
 function(ferry_cold)
-  set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
+  if(NOT FERRY_SANITIZE)
+    ferry_source_flags($<$<CONFIG:Release>:-Os> ${ARGN})
+  endif()
 endfunction()
 
 # Gives an installed target one run path, for the build folder too. For a path that it must change
@@ -46,6 +48,9 @@ function(ferry_library target name)
   add_library(${target} ${ARGN})
   add_library(ferry::${name} ALIAS ${target})
   ferry_objects(${target})
+  if(NOT TARGET ferry_standard_headers)
+    target_precompile_headers(${target} PRIVATE ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/standard_headers.h)
+  endif()
   set_target_properties(${target} PROPERTIES EXPORT_NAME ${name} VERSION ${PROJECT_VERSION}
                         SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
   ferry_run_path(${target} $ORIGIN)

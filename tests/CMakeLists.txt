@@ -9,6 +9,8 @@ target_compile_definitions(ferry_test_main PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSE
                                                   FERRY_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}")
 # The time goes to compiling the tests, not to running them.
 target_compile_options(ferry_test_main PUBLIC -O0)
+# For the __COUNTER__ in doctest's macros.
+target_compile_options(ferry_test_main PUBLIC $<$<CXX_COMPILER_ID:Clang>:-Wno-c2y-extensions>)
 
 add_test(NAME layers COMMAND ${CMAKE_COMMAND} -P ${CMAKE_CURRENT_SOURCE_DIR}/layers.cmake)
 
@@ -21,7 +23,10 @@ function(ferry_test name)
   target_link_libraries(test-${name} PRIVATE ferry_test_main ${arg_LIBRARIES})
   ferry_warnings(test-${name})
   if(NOT arg_CUDA_ONLY)
-    add_test(NAME ${name} COMMAND test-${name})
+    if(FERRY_SANITIZE)
+      set(selection --test-suite-exclude=long)
+    endif()
+    add_test(NAME ${name} COMMAND test-${name} ${selection})
     # In a build with a sanitizer, its allocator must fail and reuse memory as the system's does.
     set(allocator allocator_may_return_null=1)
     set_tests_properties(${name} PROPERTIES ENVIRONMENT

@@ -347,7 +347,7 @@ TEST_CASE("a run saves when its terminal closes, and outlives the reader of its 
     cmp unread/checkpoint.safetensors read/checkpoint.safetensors)");
 }
 
-TEST_CASE("the demo reverses at least 99% of unseen strings") {
+TEST_CASE("the demo reverses at least 99% of unseen strings" * doctest::test_suite("long")) {
   const std::string out = Shell().succeeds("ferry demo").out;
   CHECK(std::stod(out.substr(out.rfind('\n', out.size() - 2))) >= 99);
 }
