@@ -232,7 +232,12 @@ def probe_cudnn(check: Check) -> None:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="scripts/gpu-check", description=__doc__)
+    parser = argparse.ArgumentParser(
+        prog="scripts/gpu-check",
+        description=__doc__,
+        epilog="Paths are from the source's root. `--pack FILE`, alone, only builds an archive.",
+        allow_abbrev=False,
+    )
     parser.add_argument("--build", type=Path, default=ROOT / "build-gpu", help="the build folder")
     parser.add_argument(
         "--logs", type=Path, help="the folder for the full output (default: BUILD/logs)"

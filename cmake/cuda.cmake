@@ -18,7 +18,7 @@ include(CheckLanguage)
 check_language(CUDA)
 if(NOT CMAKE_CUDA_COMPILER)
   unset(CMAKE_CUDA_COMPILER CACHE)  # so that the next run looks again
-  ferry_without_cuda("there is no working nvcc")
+  ferry_without_cuda("there is no working nvcc; if it refuses this GCC, name an older one in CUDAHOSTCXX")
 endif()
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
   # Machine code for both, and PTX from which later GPUs make their own.

@@ -4,9 +4,10 @@ option(FERRY_FUZZ "Build the fuzzers, which need Clang" OFF)
 if(FERRY_SANITIZE)
   add_compile_options(-fsanitize=${FERRY_SANITIZE} -fno-sanitize-recover=all -g1)
   add_link_options(-fsanitize=${FERRY_SANITIZE})
-
-  # Clang spends most of such a build on the standard headers, so all targets share one parse of
-  # them. For that, all have the flags that some would add.
+endif()
+if(CMAKE_BUILD_TYPE STREQUAL Sanitized)
+  # Such a build is not optimized, and spends most of its time on the standard headers. So all
+  # targets share one parse of them, and for that all have the flags that some would add.
   add_compile_options(-fPIC -fno-semantic-interposition -pthread)
   file(CONFIGURE OUTPUT standard_headers.cc CONTENT "")
   add_library(ferry_standard_headers OBJECT ${PROJECT_BINARY_DIR}/standard_headers.cc)

@@ -31,7 +31,7 @@ endfunction()
 
 # Makes sources small that spend their code on bookkeeping and messages, and hardly any time.
 function(ferry_cold)
-  if(NOT FERRY_SANITIZE)
+  if(NOT TARGET ferry_standard_headers)
     ferry_source_flags($<$<CONFIG:Release>:-Os> ${ARGN})
   endif()
 endfunction()
