@@ -78,7 +78,7 @@ void run_on_pool(const Job& job);
 // Less work than this for each thread is done sooner than handed over, with the data that must
 // follow it: between cores that share a cache, and between those that do not.
 inline constexpr double fewest_cycles_if_near = 4000;
-inline constexpr double fewest_cycles_if_far = 32'000;
+inline constexpr double fewest_cycles_if_far = 64'000;
 
 /// Measured now and then, because the system moves threads. `cycles` is the work in question.
 bool workers_are_near(double cycles);
