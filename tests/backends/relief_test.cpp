@@ -49,8 +49,8 @@ std::vector<Tensor> lopsided_work() {
   manual_seed(1);
   std::vector<Tensor> results;
   for (const Index columns : {193, 257, 321}) {
-    results.push_back(linear(randn({9, 4000}), randn({columns, 4000}), randn({columns})));
-    results.push_back(matmul(transpose(randn({3000, 11})), randn({3000, columns})));
+    results.push_back(linear(randn({9, 8000}), randn({columns, 8000}), randn({columns})));
+    results.push_back(matmul(transpose(randn({6000, 11})), randn({6000, columns})));
   }
   std::vector<Index> lengths(48, 1);
   std::iota(lengths.begin(), lengths.begin() + 24, 17);
