@@ -3,8 +3,10 @@
 option(FERRY_NATIVE "Build only the kernels that this machine would pick, which is quicker" OFF)
 
 set(ferry_flags_baseline "")
-set(ferry_flags_avx2 -mavx2 -mfma -mbmi2)
-set(ferry_flags_avx512 ${ferry_flags_avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl -mprfchw)
+# PREFETCHW takes a line from the other cores ahead of a store. It needs no test: Haswell, which
+# alone has AVX2 without it, ignores it.
+set(ferry_flags_avx2 -mavx2 -mfma -mbmi2 -mprfchw)
+set(ferry_flags_avx512 ${ferry_flags_avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl)
 
 set(FERRY_INSTRUCTION_SETS baseline)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
