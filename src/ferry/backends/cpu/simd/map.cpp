@@ -37,7 +37,11 @@ template <class F, class T>
     for_packets<T>(run.count, [&](Index at, auto width) {
       const auto results = formula::evaluate<F>(
           [&](int i) { return load(data[outputs + i] + (at & masks[i]), width); });
-      for (int i = 0; i < outputs; ++i) store(data[i] + at, results[i], width);
+      for (int i = 0; i < outputs; ++i) {
+        // Memory is reused, and another core may still hold what it last read there.
+        __builtin_prefetch(data[i] + at + 1024 / sizeof(T), 1);
+        store(data[i] + at, results[i], width);
+      }
     });
     if (--lines == 0) return;
     for (int i = 0; i < outputs + inputs; ++i) data[i] += run.line_strides[i];
@@ -200,7 +204,7 @@ class Walker {
 
 template <class T>
 void walk(const MapPlan& plan, int formula) {
-  parallel_for(plan.count, 0.05 * sizeof(T) * plan.stream_count, [&](Index begin, Index end) {
+  parallel_for(plan.count, 0.1 * sizeof(T) * plan.stream_count, [&](Index begin, Index end) {
     Walker<T>(plan, begin).walk(kernels<T>[formula], end - begin);
   });
 }
