@@ -37,7 +37,7 @@ std::shared_ptr<Storage> pack(const Matrix<T>& b) {
   auto packed = std::make_shared<Storage>(Device::cpu(), panels * panel_size * sizeof(T));
   // In the order of the source's memory.
   const bool dense_rows = b.column_stride == 1;
-  parallel_for(panels * pieces, 0.5 * pack_depth * panel_width<T>, [&](Index begin, Index end) {
+  parallel_for(panels * pieces, 1.5 * pack_depth * panel_width<T>, [&](Index begin, Index end) {
     for (Index task = begin; task < end; ++task) {
       const Index panel = dense_rows ? task % panels : task / pieces;
       const Index first = (dense_rows ? task / panels : task % pieces) * pack_depth;

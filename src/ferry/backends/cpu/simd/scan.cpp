@@ -89,16 +89,22 @@ class PrivateRows {
 }
 
 /// Sequences do not depend on each other, so a thread can take some through all steps with no
-/// barrier. But it then reads all the weights, which only pays if they fit its cache or serve many
-/// rows; otherwise the threads share out each step.
+/// barrier. But it then reads all the weights, which only pays if they fit its cache, or serve
+/// enough rows for how far they overflow it. Otherwise the threads share out each step.
+bool goes_by_sequence(const Scan& scan) {
+  const Index batch = scan.rows_at(0);
+  const std::size_t bytes = scan.weight.bytes();
+  if (bytes <= private_cache) return batch > (scan.steps() > 1 ? 1 : tile_rows);
+  const Index enough = std::min<Index>(8 * bytes / private_cache, 4 * tile_rows);
+  return scan.steps() > 1 && batch >= enough * threads();
+}
+
 template <class T, class CellBody, std::size_t States, class Body>
 void for_each_step(const Scan& scan, bool backwards, const CellBody& shared_cell,
                    Rows<T> CellBody::* const (&running)[States], Body body) {
   const Index batch = scan.rows_at(0);
   const Index steps = scan.steps();
-  const bool by_sequence = scan.weight.bytes() <= private_cache
-                               ? batch > (steps > 1 ? 1 : tile_rows)
-                               : steps > 1 && batch >= 4 * tile_rows * threads();
+  const bool by_sequence = goes_by_sequence(scan);
   const auto order_of = [=](Index i) { return backwards ? steps - 1 - i : i; };
   const double cycles_per_step =
       by_sequence ? 0.5 * scan.weight.count() / lanes<T> + cell_cycles(scan) : 0;
