@@ -109,8 +109,9 @@ template <class T, int Rows, int Packets>
 }
 
 /// A thin tile takes several panels at once, to have enough independent sums to hide their latency.
+/// Each is a stream from the cache, and more than five of those are slower.
 constexpr int panels_per_tile(Index rows) {
-  return rows == 1 ? 12 / tile_packets : rows == 2 ? 2 : 1;
+  return rows == 1 ? std::min(12 / tile_packets, 5) : rows == 2 ? 2 : 1;
 }
 
 /// One packet to spare goes with the last whole panel, in tiles of fewer rows: alone, it would
