@@ -5,25 +5,26 @@
 
 namespace ferry::cpu {
 
-/// The sums of neighbouring lanes: those of `a`, and then those of `b`.
-template <class T, int... Lane>
-Packet<T> add_neighbours(Packet<T> a, Packet<T> b, std::integer_sequence<int, Lane...> /*all*/) {
-  using Raw = typename Packet<T>::Raw;
-  const auto lane = [&](int i) { return i < lanes<T> ? a.raw[i] : b.raw[i - lanes<T>]; };
-  return Raw{lane(2 * Lane)...} + Raw{lane(2 * Lane + 1)...};
+/// Adds lanes that are `Span` apart. Each lower one gets the sum from `a`, and each upper one from
+/// `b`. So only the last steps cross between the halves of a register, which is slow.
+template <int Span, class T, int... Lane>
+Packet<T> add_partners(Packet<T> a, Packet<T> b, std::integer_sequence<int, Lane...> /*all*/) {
+  constexpr auto source = [](int lane) { return (lane & Span) != 0 ? lanes<T> : 0; };
+  return __builtin_shufflevector(a.raw, b.raw, (source(Lane) + Lane)...) +
+         __builtin_shufflevector(a.raw, b.raw, (source(Lane) + (Lane ^ Span))...);
 }
 
-/// Lane i is the total of `sums[i]`. Each of those takes `Spread` lanes so far.
-template <int Spread, class T, std::size_t Count, std::size_t... Pair>
+/// Lane i is the total of `sums[i]`. Each packet holds `Span` of those totals so far.
+template <int Span, class T, std::size_t Count, std::size_t... Pair>
 Packet<T> totals_of(const std::array<Packet<T>, Count>& sums,
                     std::index_sequence<Pair...> /*all*/) {
   const std::array<Packet<T>, sizeof...(Pair)> halved{
-      add_neighbours(sums[2 * Pair], sums[(2 * Pair + 1) % Count],
-                     std::make_integer_sequence<int, lanes<T>>{})...};
-  if constexpr (Spread == 2) {
+      add_partners<Span>(sums[2 * Pair], sums[(2 * Pair + 1) % Count],
+                         std::make_integer_sequence<int, lanes<T>>{})...};
+  if constexpr (2 * Span == lanes<T>) {
     return halved[0];
   } else {
-    return totals_of<Spread / 2>(halved, std::make_index_sequence<(halved.size() + 1) / 2>{});
+    return totals_of<2 * Span>(halved, std::make_index_sequence<(halved.size() + 1) / 2>{});
   }
 }
 
@@ -37,8 +38,7 @@ void multiply_dots(const Product<T>& product, Index first,
     const T* right = product.b.at(at / panel_width<T>, first) + at % panel_width<T>;
     ((sums[Row] = multiply_add(load(right + Row * panel_width<T>, width), left, sums[Row])), ...);
   });
-  const Packet<T> totals =
-      totals_of<lanes<T>>(sums, std::make_index_sequence<(sizeof...(Row) + 1) / 2>{});
+  const Packet<T> totals = totals_of<1>(sums, std::make_index_sequence<(sizeof...(Row) + 1) / 2>{});
   T* c = product.c.data + first;
   store(c, product.accumulate ? totals + load(c, count) : totals, count);
 }
