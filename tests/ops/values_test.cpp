@@ -113,6 +113,9 @@ TEST_CASE("logic, masks and clamping") {
     CHECK(same(!((x < -3) | (x > 1)), {0, 1, 1, 0, 1}));
     CHECK(same(masked_fill(x, !isfinite(x), 7), {7, -2, 0, 3, 7}));
     CHECK(same(clamp(x, -1, 1), {-1, -1, 0, 1, not_a_number}));
+    const Tensor nothing_known = x * not_a_number;
+    CHECK(same(clamp(x, not_a_number, 1), nothing_known));
+    CHECK(same(clamp(x, -1, not_a_number), nothing_known));
     CHECK(same(leaky_relu(x, 0.5), {-inf, -1, 0, 3, not_a_number}));
   });
 }

@@ -206,6 +206,8 @@ Tensor minimum(const Term& a, const Term& b) { return binary<formula::Minimum>("
 
 Tensor clamp(const Tensor& x, Scalar low, Scalar high) {
   const Tensor input = cast(x, promote(common_dtype(x, low), common_dtype(x, high)));
+  if (std::isnan(low.as<double>()) || std::isnan(high.as<double>()))
+    return minimum(maximum(input, low), high);
   return record(map<formula::Clamp>(input.array(), low, high), std::tie(input),
                 [x = Saved(input.array()), low, high](const Array& dy, Gradient* dx) {
                   *dx += map<formula::Clamp::Gradient>(dy, *x, low, high);

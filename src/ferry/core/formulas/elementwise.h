@@ -182,8 +182,9 @@ struct GreaterEqual : Predicate {
 struct Where : Numeric {
   FERRY_FORMULA of(V condition, V yes, V no) { return select(condition == V(0), no, yes); }
 };
+/// Neither bound is NaN.
 struct Clamp : Numeric {
-  FERRY_FORMULA of(V x, V low, V high) { return Minimum::of(Maximum::of(x, low), high); }
+  FERRY_FORMULA of(V x, V low, V high) { return smaller(larger(x, low), high); }
   struct Gradient : Real {
     FERRY_FORMULA of(V dy, V x, V low, V high) {
       return select(Clamp::of(x, low, high) == x, dy, V(0));
