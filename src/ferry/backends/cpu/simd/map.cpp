@@ -23,7 +23,8 @@ struct Run {
   Index lines;
 };
 
-template <class F, class T>
+/// The inputs from `Varying` on must have a mask of 0.
+template <class F, class T, int Varying = formula::input_count<F>>
 [[gnu::flatten]] void apply(const Run<T>& run) {
   constexpr int inputs = formula::input_count<F>;
   constexpr int outputs = formula::output_count<F>;
@@ -33,10 +34,13 @@ template <class F, class T>
   Index masks[inputs];
   std::copy_n(run.data, outputs + inputs, data);
   std::copy_n(run.masks + outputs, inputs, masks);
+  Packet<T> fixed[inputs];
+  for (int i = Varying; i < inputs; ++i) fixed[i] = load(data[outputs + i]);
   for (Index lines = run.lines;;) {
     for_packets<T>(run.count, [&](Index at, auto width) {
-      const auto results = formula::evaluate<F>(
-          [&](int i) { return load(data[outputs + i] + (at & masks[i]), width); });
+      const auto results = formula::evaluate<F>([&](int i) {
+        return i < Varying ? load(data[outputs + i] + (at & masks[i]), width) : fixed[i];
+      });
       for (int i = 0; i < outputs; ++i) {
         // Memory is reused, and another core may still hold what it last read there.
         __builtin_prefetch(data[i] + at + 1024 / sizeof(T), 1);
@@ -46,6 +50,12 @@ template <class F, class T>
     if (--lines == 0) return;
     for (int i = 0; i < outputs + inputs; ++i) data[i] += run.line_strides[i];
   }
+}
+
+/// Its bounds are usually numbers, which would take longer to load than to use.
+void apply_clamp(const Run<float>& run) {
+  const bool bounds_vary = (run.masks[2] | run.masks[3]) != 0;
+  bounds_vary ? apply<formula::Clamp, float>(run) : apply<formula::Clamp, float, 1>(run);
 }
 
 template <class T>
@@ -58,7 +68,9 @@ concept Logical = std::is_base_of_v<formula::Predicate, F> || std::same_as<F, fo
 
 template <class T>
 constexpr auto kernels = formula::All::table([]<class F>() -> Kernel<T> {
-  if constexpr (sizeof(T) == 1 ? Logical<F> : formula::DefinedOn<F, T>) {
+  if constexpr (std::same_as<T, float> && std::same_as<F, formula::Clamp>) {
+    return apply_clamp;
+  } else if constexpr (sizeof(T) == 1 ? Logical<F> : formula::DefinedOn<F, T>) {
     return apply<F, T>;
   } else {
     return nullptr;
