@@ -191,6 +191,17 @@ TEST_CASE("sampling gives the prime and then exactly N whole characters") {
   });
 }
 
+TEST_CASE("sampled text is handed over at once, and again whenever 10 ms have passed") {
+  const CharRnn model({.embed = 2, .hidden = 2}, Vocabulary({"a", "b"}));
+  Generator generator{1};
+  std::vector<std::size_t> sizes;
+  sample_text(model, {.length = 200}, generator, [&](std::string_view text) {
+    sizes.push_back(text.size());
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  });
+  CHECK(sizes == std::vector<std::size_t>{64, 64, 64, 8});
+}
+
 TEST_CASE("sampling refuses a model whose logits are NaN") {
   const CharRnn model({.embed = 2, .hidden = 2}, Vocabulary({"a", "b"}));
   model.output.bias.detach()[1].assign(full({}, NAN));
