@@ -168,7 +168,8 @@ Tensors threaded_work() {
                                             {Cell::gru, 70, 64},
                                             {Cell::rnn, 50, 7},
                                             {Cell::lstm, 400, 1},
-                                            {Cell::gru, 300, 3}}) {
+                                            {Cell::gru, 300, 3},
+                                            {Cell::lstm, 183, 19}}) {
     Network network(cell, hidden);
     nn::Adam adam(network, {.clip_norm = 0.1});
     for (int step = 0; step < 2; ++step) {

@@ -47,10 +47,8 @@ TEST_CASE("fused recurrent scans equal the composed default") {
       const Cell cell = std::array{Cell::lstm, Cell::gru, Cell::rnn}[round % 3];
       const DType dtype = round % 4 == 0 ? DType::float64 : DType::float32;
       const bool wide = round < 6;
-      Index hidden = wide ? pick(250, 400) : coin() ? pick(1, 20) : pick_size();
-      Index batch = wide || coin() ? pick(1, 3) : pick(1, 70);
-      // Threads take sequences of their own through weights that just overflow a core's cache.
-      if (round == 9) hidden = 183, batch = 19;
+      const Index hidden = wide ? pick(250, 400) : coin() ? pick(1, 20) : pick_size();
+      const Index batch = wide || coin() ? pick(1, 3) : pick(1, 70);
       INFO("round ", round, ": ", gate_count(cell), " gates of ", hidden, ", batch ", batch);
       const Generator stream = default_generator();
       const Tensors fused = run_scan(cell, hidden, batch, {dtype, device}, stream);
