@@ -341,7 +341,7 @@ TEST_CASE("a run saves when its terminal closes, and outlives the reader of its 
                     await closed/loss.svg; kill -HUP $pid; wait $pid)")
             .err.ends_with("add --resume to go on\n"));
   shell.succeeds(R"(
-    exec 3> >(true); wait $!
+    exec 3> >(true); wait $! || true  # bash 5.2 may fail to wait for a reader that has ended
     $CHAR --steps 40 --out unread 2>&3
     $CHAR --steps 40 --out read
     cmp unread/checkpoint.safetensors read/checkpoint.safetensors)");
