@@ -43,7 +43,7 @@ template <class F, class T, int Varying = formula::input_count<F>>
       });
       for (int i = 0; i < outputs; ++i) {
         // Memory is reused, and another core may still hold what it last read there.
-        __builtin_prefetch(data[i] + at + 1024 / sizeof(T), 1);
+        __builtin_prefetch(reinterpret_cast<std::byte*>(data[i] + at) + 1024, 1);
         store(data[i] + at, results[i], width);
       }
     });
@@ -53,9 +53,10 @@ template <class F, class T, int Varying = formula::input_count<F>>
 }
 
 /// Its bounds are usually numbers, which would take longer to load than to use.
-void apply_clamp(const Run<float>& run) {
+template <class T>
+void apply_clamp(const Run<T>& run) {
   const bool bounds_vary = (run.masks[2] | run.masks[3]) != 0;
-  bounds_vary ? apply<formula::Clamp, float>(run) : apply<formula::Clamp, float, 1>(run);
+  bounds_vary ? apply<formula::Clamp, T>(run) : apply<formula::Clamp, T, 1>(run);
 }
 
 template <class T>
@@ -68,8 +69,8 @@ concept Logical = std::is_base_of_v<formula::Predicate, F> || std::same_as<F, fo
 
 template <class T>
 constexpr auto kernels = formula::All::table([]<class F>() -> Kernel<T> {
-  if constexpr (std::same_as<T, float> && std::same_as<F, formula::Clamp>) {
-    return apply_clamp;
+  if constexpr (std::floating_point<T> && std::same_as<F, formula::Clamp>) {
+    return apply_clamp<T>;
   } else if constexpr (sizeof(T) == 1 ? Logical<F> : formula::DefinedOn<F, T>) {
     return apply<F, T>;
   } else {
