@@ -131,22 +131,26 @@ TEST_CASE("float32 is true float32 unless TF32 is allowed") {
 }
 
 TEST_CASE("each of cuDNN's algorithms and layouts equals the CPU, and repeats bit for bit") {
-  for (const DType dtype : {DType::float64, DType::float32}) {
+  for (const auto& [dtype, tf32, bound] : {std::tuple{DType::float64, false, 1e-10},
+                                           {DType::float32, false, 1e-4},
+                                           {DType::float32, true, 0.1}}) {
+    Device::cuda().allow_tf32(tf32);
     for (const Cell cell : {Cell::lstm, Cell::gru, Cell::rnn}) {
       for (const Index hidden : {5, 128, 129}) {
         for (const Lengths& lengths : {Lengths{2, 6, 1, 6, 4}, Lengths{6, 6, 6, 6, 6}}) {
           INFO(text_of(dtype), ", ", gate_count(cell), " gates of ", hidden, ", first length ",
-               lengths[0]);
+               lengths[0], ", TF32 ", tf32);
           const auto run = [&](Device device) {
             return recurrent_results(cell, hidden, lengths, {dtype, device});
           };
           const Tensor found = run(Device::cuda());
-          CHECK(near(found, run(Device::cpu()), dtype == DType::float32 ? 1e-4 : 1e-10));
+          CHECK(near(found, run(Device::cpu()), bound));
           CHECK(same(found, run(Device::cuda())));
         }
       }
     }
   }
+  Device::cuda().allow_tf32(false);
 }
 
 TEST_CASE("training equals the CPU's, dropout included, and repeats bit for bit") {

@@ -97,6 +97,8 @@ struct Network {
   bool takes(const Batch& x, const Batch& y) const {
     const bool packed = x.layout == CUDNN_RNN_DATA_LAYOUT_SEQ_MAJOR_PACKED;
     if (algorithm != CUDNN_RNN_ALGO_STANDARD && (packed || hidden > 128)) return false;
+    if (algorithm != CUDNN_RNN_ALGO_STANDARD && !tf32)
+      fail("a persistent algorithm was asked for true float32, which it does not give");
     return x.width == inputs && y.width == directions * hidden && x.lengths == y.lengths &&
            x.layout == y.layout &&
            (packed || (flags == CUDNN_RNN_PADDED_IO_ENABLED && x.lengths.back() == x.steps));

@@ -26,8 +26,9 @@ RnnConfig config_of(const Stack& stack, const std::vector<int>& lengths) {
   const bool single = stack.input.dtype() == DType::float32;
   const bool even = lengths.front() == lengths.back();
   const int hidden = narrow(stack.weights[1].size(1));
-  // It keeps the weights on the chip, and so needs no launch per step.
-  const bool persists = single && even && hidden <= widest_persistent_rnn;
+  // It keeps the weights on the chip, and so needs no launch per step. But whatever the math type,
+  // its gradients are off by up to 1e-4 of their size, which is not float32's precision.
+  const bool persists = stack.tf32 && single && even && hidden <= widest_persistent_rnn;
   return {.cell = stack.cell,
           .inputs = narrow(stack.input.size(1)),
           .hidden = hidden,
