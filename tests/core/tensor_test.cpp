@@ -186,7 +186,7 @@ TEST_CASE("a graph's memory is freed by backward, or with its last tensor") {
   CHECK(sim::bytes_in_use() - before == 2 * with_loss);
 }
 
-TEST_CASE("a million tensor ops need no deep stack") {
+TEST_CASE("a million tensor ops need no deep stack" * doctest::test_suite("long")) {
   constexpr int length = 1'000'000;
   for (const bool with_backward : {false, true}) {
     const Tensor x = leaf(1);

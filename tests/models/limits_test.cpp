@@ -257,7 +257,7 @@ TEST_CASE("subwords that are damaged, or more than merges, are refused") {
   CHECK(refused > 0);
 }
 
-TEST_CASE("memory levels off over 100,000 sampled characters") {
+TEST_CASE("memory levels off over 100,000 sampled characters" * doctest::test_suite("long")) {
   const CharRnn model({.layers = 1, .embed = 2, .hidden = 2}, Vocabulary({"a", "b"}));
   Generator generator{1};
   Index written = 0;

@@ -30,7 +30,8 @@ TEST_CASE_TEMPLATE("the loss and its gradients are PyTorch's", Net, CharRnn, Seq
   });
 }
 
-TEST_CASE_TEMPLATE("the gradients pass a float64 check, with dropout", Net, CharRnn, Seq2Seq) {
+TEST_CASE_TEMPLATE("the gradients pass a float64 check, with dropout" * doctest::test_suite("long"),
+                   Net, CharRnn, Seq2Seq) {
   for (const Example& example : examples<Net>()) {
     INFO(example.name);
     Net model = example.model<Net>();
