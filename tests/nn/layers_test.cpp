@@ -45,6 +45,9 @@ TEST_CASE("a layer on many rows of a small table equals one on a copy of those r
     const std::function<Tensor()> makers[] = {
         [&] { return table(ids); },
         [&] { return reshape(table(ids), {2, 10, 4}); },
+        [&] { return lookup(table.weight, ids, 1); },
+        [&] { return lookup(table.weight, ids, -1); },
+        [&] { return lookup(table.weight, transpose(reshape(ids, {4, 5})), 0); },
         [&] { return table(ids).detach(); },
         [&] { return negated_gradient(table(ids)); },
         [&] { return unrecorded([&] { return table(ids); }); },
@@ -67,8 +70,10 @@ TEST_CASE("a layer on many rows of a small table equals one on a copy of those r
           return rows;
         }};
     for (const auto& make : makers) {
-      const auto results = [&](const Tensor& rows) {
-        const Tensor output = gru(rows).output;
+      const auto results = [&](const Tensor& rows, std::optional<Padding> side) {
+        std::vector<Index> lengths;
+        for (Index i = 0; i < rows.size(1); ++i) lengths.push_back((i + 1) % (rows.size(0) + 1));
+        const Tensor output = (side ? gru(rows, Lengths(lengths, *side)) : gru(rows)).output;
         sum(square(output)).backward();
         const Tensor of_table = table.weight.grad();
         const Tensors all{output, gru.weights(0).weight_ih.grad(),
@@ -77,7 +82,9 @@ TEST_CASE("a layer on many rows of a small table equals one on a copy of those r
         gru.clear_grad();
         return all;
       };
-      CHECK(near_state(results(make()), results(clone(make()))));
+      for (const auto side : {std::optional<Padding>(), {Padding::left}, {Padding::right}}) {
+        CHECK(near_state(results(make(), side), results(clone(make()), side)));
+      }
     }
   });
 }

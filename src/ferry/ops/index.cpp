@@ -82,6 +82,16 @@ Tensor scattered(std::string_view op, const Tensor& x, int axis, const Array& id
                 });
 }
 
+/// The same table, but no gradient reaches `row` through it.
+Tensor with_fixed_row(const Tensor& table, std::optional<Index> row) {
+  if (!row || *row < 0 || *row >= table.size(0)) return table;
+  return record(table.array(), std::tie(table), [row = *row](const Array& dy, Gradient* dtable) {
+    Array others = kernel::copy(dy);
+    kernel::copy_into(others.select(0, row), 0);
+    *dtable += std::move(others);
+  });
+}
+
 Tensor comparable(const Tensor& x) { return cast(x, promote(x.dtype(), DType::int32)); }
 
 Tensor position_of_largest(std::string_view op, const Tensor& x, int axis) {
@@ -140,9 +150,10 @@ Tensor lookup(const Tensor& table, const Tensor& ids, std::optional<Index> paddi
                kernel::scatter_add(dtable->buffer(dy, shape), 0, spread(*ids, shape, 0), drows);
              });
   const bool is_alphabet = NoGrad::active() && table.size(0) <= LookedUp::longest_alphabet;
-  if (is_alphabet || (!padding && LookedUp::repeats_rows(table, ids))) {
+  if (is_alphabet || LookedUp::repeats_rows(table, ids)) {
     result.looked_up() = autograd::make_cached<LookedUp>(
-        result.requires_grad() ? table : table.detach(), ids, result.array());
+        result.requires_grad() ? with_fixed_row(table, padding) : table.detach(), ids,
+        result.array());
   }
   return result;
 }

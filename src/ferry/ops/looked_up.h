@@ -49,7 +49,7 @@ struct LookedUp {
         make);
   }
 
-  Tensor table;  ///< detached if the lookup was not recorded
+  Tensor table;  ///< detached if the lookup was not recorded; a padding row gets no gradient
   Tensor ids;
   std::shared_ptr<autograd::Node<Gradient>> table_node;
   std::array<Saved, 3> values;  ///< of the table, the ids and the result

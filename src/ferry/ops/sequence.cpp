@@ -4,6 +4,7 @@
 #include <ferry/ops/create.h>
 #include <ferry/ops/elementwise.h>
 #include <ferry/ops/index.h>
+#include <ferry/ops/looked_up.h>
 #include <ferry/ops/reduce.h>
 #include <ferry/ops/sequence.h>
 #include <ferry/ops/shape.h>
@@ -213,7 +214,12 @@ Tensor Packing::pack(const Tensor& x) const {
     fail("pack: the input must be [", steps_, ", ", batch_, ", width], not ", x.shape());
   }
   const Tensor rows = flatten(x, 0, 1);
-  return positions_.defined() ? index_select(rows, 0, positions_) : rows;
+  if (!positions_.defined()) return rows;
+  // Packing the ids keeps these the rows of a table.
+  if (const auto& source = rows.looked_up(); source && source->describes(rows)) {
+    return lookup(source->table, index_select(flatten(source->ids), 0, positions_));
+  }
+  return index_select(rows, 0, positions_);
 }
 
 Tensor Packing::unpack(const Tensor& rows) const {
