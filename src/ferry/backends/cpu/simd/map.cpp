@@ -29,6 +29,7 @@ template <class F, class T, int Varying = formula::input_count<F>>
   constexpr int inputs = formula::input_count<F>;
   constexpr int outputs = formula::output_count<F>;
   static_assert(inputs + outputs <= most_streams);
+  constexpr Index ahead = 1024 / sizeof(T);
   // Copies, which the stores below cannot be suspected of changing.
   T* data[outputs + inputs];
   Index masks[inputs];
@@ -38,12 +39,15 @@ template <class F, class T, int Varying = formula::input_count<F>>
   for (int i = Varying; i < inputs; ++i) fixed[i] = load(data[outputs + i]);
   for (Index lines = run.lines;;) {
     for_packets<T>(run.count, [&](Index at, auto width) {
+      // A long formula keeps the core from reaching its next loads in time.
+      for (int i = 0; i < Varying; ++i)
+        __builtin_prefetch(data[outputs + i] + (at & masks[i]) + ahead);
       const auto results = formula::evaluate<F>([&](int i) {
         return i < Varying ? load(data[outputs + i] + (at & masks[i]), width) : fixed[i];
       });
       for (int i = 0; i < outputs; ++i) {
         // Memory is reused, and another core may still hold what it last read there.
-        __builtin_prefetch(reinterpret_cast<std::byte*>(data[i] + at) + 1024, 1);
+        __builtin_prefetch(data[i] + at + ahead, 1);
         store(data[i] + at, results[i], width);
       }
     });
