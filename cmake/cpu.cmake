@@ -32,6 +32,8 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   # for constant arguments and for a stride of 1, which the kernels make themselves where it pays.
   list(APPEND ferry_packet_flags --param=vect-epilogues-nomask=0 -fno-ipa-cp-clone
               -fno-version-loops-for-strides)
+  # This pass would add up the addresses of a tile's rows at every step, where one load can index.
+  list(APPEND ferry_packet_flags -fno-tree-slsr)
 endif()
 
 # The linker keeps one copy of each inline function, and might give baseline code a copy with AVX-512

@@ -88,6 +88,18 @@ TEST_CASE("a weight's gradient has the columns that fill little of their packet"
   }
 }
 
+TEST_CASE("a weight's gradient is right however far apart its left operand's columns are") {
+  for (const DType dtype : floating_dtypes) {
+    for (const Index gap : {256, 768, 1024, 1203, 2101}) {
+      for (const Index depth : {3, 277}) {
+        const Tensor a = transpose(slice(randn({depth, gap}, {dtype}), 1, gap - 211));
+        const Tensor b = randn({depth, 261}, {dtype});
+        CHECK(near(matmul(a, b), matmul(contiguous(a), b), 1e-4));
+      }
+    }
+  }
+}
+
 TEST_CASE("a product has the same bits whether or not its operand ends where its memory does") {
   const Tensor a = transpose(randn({160, 5}));
   const Tensor b = randn({160, 200});

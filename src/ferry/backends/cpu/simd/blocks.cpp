@@ -20,16 +20,26 @@ struct EvenParts {
   Index parts, small, larger;
 };
 
+/// A transposed left operand whose columns would crowd a few cache sets, or touch too many pages,
+/// is copied into dense rows. A milder case needs many columns in the product to repay that.
+template <class T>
+bool is_awkward(const Product<T>& product) {
+  const std::size_t gap = product.a.column_stride * sizeof(T);
+  const bool is_severe = gap % page == 0 || gap > 2 * page;
+  const bool is_mild = gap % (page / 4) == 0 || gap > page;
+  return product.a.row_stride == 1 && (is_severe || (is_mild && product.c.columns >= 256));
+}
+
 /// The left operand in blocks. One stays in the second-level cache, with the next, while the panels
 /// go by. Their depth decides the order of the sums, so it must not depend on which rows a thread
 /// has.
 template <class T>
 class Blocks {
  public:
-  Blocks(const Matrix<T>& a, const Panels<T>& b)
-      : depths(a.columns, depth_for(a, b)),
-        rows(a.rows, depths.size(0) > 256 ? 16 * tile_rows : 32 * tile_rows),
-        a_(a) {}
+  explicit Blocks(const Product<T>& product)
+      : depths(product.a.columns, depth_for(product)),
+        rows(product.a.rows, depths.size(0) > 256 ? 16 * tile_rows : 32 * tile_rows),
+        a_(product.a) {}
 
   /// The row block and the depth block that come `stage`-th.
   std::pair<Index, Index> place_of(Index stage) const {
@@ -58,29 +68,31 @@ class Blocks {
  private:
   /// A transposed left operand takes a cache line for each step in depth. So its tiles do best if
   /// they and the panel stay in the first-level cache.
-  static Index depth_for(const Matrix<T>& a, const Panels<T>& b) {
+  static Index depth_for(const Product<T>& product) {
+    const Matrix<T>& a = product.a;
     if (a.column_stride == 1) return deepest_block;
     const Index usual = a.column_stride * sizeof(T) < page ? 256 : 128;
     constexpr Index cached = (16 << 10) / (panel_width<T> * sizeof(T));
-    return b.has_wide_gaps ? usual : std::min(usual, cached);
+    return product.b.has_wide_gaps || is_awkward(product) ? usual : std::min(usual, cached);
   }
 
   Matrix<T> a_;
 };
 
-/// A transposed left operand whose columns are this many bytes apart would crowd a few cache sets
-/// or touch too many pages, so it is copied.
-constexpr bool is_awkward_stride(std::size_t bytes) {
-  return bytes % page == 0 || bytes > 2 * page;
+/// An odd number of packets, to use every cache set.
+template <class T>
+Index compact_stride(Index depth) {
+  return (ceil_div(depth, lanes<T>) | 1) * lanes<T>;
 }
 
 template <class T>
-constexpr Index compact_stride = 32 * tile_rows + lanes<T>;  // no power of two, to use every set
-
-template <class T>
 Matrix<T> compact(const Matrix<T>& a, T* scratch) {
-  copy_lines(a.data, a.column_stride, a.columns, a.rows, scratch, compact_stride<T>);
-  return {scratch, a.rows, a.columns, 1, compact_stride<T>};
+  const Index stride = compact_stride<T>(a.columns);
+  for (Index k = 0; k < a.columns; k += lanes<T>) {
+    transpose_strip(a.at(0, k), a.column_stride, a.columns - k, a.rows, scratch + k, stride,
+                    Whole{});
+  }
+  return {scratch, a.rows, a.columns, stride, 1};
 }
 
 /// The panels that a thread has, which the blocks pass in stages.
@@ -150,6 +162,8 @@ void multiply_block(const Product<T>& product, const Matrix<T>& block, Index top
       const Index start = tiles.start(part);
       Tiles<T> alike = tiles_at(product, block.row_range(start, 1), top + start, k, panel, end);
       alike.first = part, alike.last = stop, alike.b_upcoming = next - alike.b;
+      // In equal shares, since memory could not keep up with the first few tiles.
+      alike.fetched_rows = block.columns / std::max<Index>(2, tiles.parts / tile_packets);
       tile_kernel<T>(tiles.size(part), alike.packets)(alike, lookahead);
     }
   }
@@ -158,11 +172,11 @@ void multiply_block(const Product<T>& product, const Matrix<T>& block, Index top
 /// All rows of `a` and `c`, and a thread's panels.
 template <class T>
 void multiply_panels(const Product<T>& product, Share share, Lookahead& lookahead) {
-  const Matrix<T>& a = product.a;
-  const Blocks<T> blocks(a, product.b);
+  const Blocks<T> blocks(product);
   std::optional<Storage> scratch;
-  if (a.row_stride == 1 && is_awkward_stride(a.column_stride * sizeof(T))) {
-    scratch.emplace(Device::cpu(), compact_stride<T> * blocks.depths.size(0) * sizeof(T));
+  if (is_awkward(product)) {
+    scratch.emplace(Device::cpu(),
+                    blocks.rows.size(0) * compact_stride<T>(blocks.depths.size(0)) * sizeof(T));
   }
   share.stages = blocks.rows.parts * blocks.depths.parts;
   share.cycles_per_panel =

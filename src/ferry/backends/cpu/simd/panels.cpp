@@ -56,10 +56,17 @@ Panels<T> packed_panels(std::shared_ptr<Storage> storage, Index depth) {
           std::move(storage)};
 }
 
+/// Whether its rows are as good as packed, even for a weight that many products read.
+template <class T>
+bool is_slim(const Matrix<T>& b) {
+  return b.column_stride == 1 && b.row_stride <= 2 * panel_width<T> &&
+         b.row_stride % lanes<T> == 0 && b.columns % lanes<T> == 0;
+}
+
 template <class T>
 Panels<T> kept_or_new(const Matrix<T>& b, Index rows, const Storage& storage) {
   LayoutCache* cache = storage.layouts();
-  if (!cache) return Panels<T>::of(b, rows, storage);
+  if (!cache || is_slim(b)) return Panels<T>::of(b, rows, storage);
   const LayoutCache::Key key{reinterpret_cast<std::byte*>(b.data) - storage.address(), b.rows,
                              b.columns, b.row_stride, b.column_stride};
   return packed_panels<T>(cache->find_or_make(key, [&b] { return pack(b); }), b.rows);

@@ -14,7 +14,8 @@ struct Tiles {
   Index a_row_stride, a_column_stride;
   const T* b;
   Index b_row_stride, b_panel_stride;
-  Index b_upcoming = 0;  ///< from b to the next panel, which each tile fetches a part of
+  Index b_upcoming = 0;    ///< from b to the next panel
+  Index fetched_rows = 0;  ///< of that panel: each tile fetches a packet of this many
   T* c;
   Index c_row_stride;
   const T* addend;  ///< c, a bias with a stride of 0, or null
@@ -48,15 +49,11 @@ template <class T, int Rows, int Packets>
 void sum_tile(Packet<T> (&sums)[Rows][Packets], const Tiles<T>& tiles, Index number,
               Lookahead& lookahead) {
   constexpr bool has_time_to_fetch = Rows >= fewest_rows_to_fetch;
-  // The usual tiles of a CPU with 16 registers. Their steps are so short that the loop's own
-  // instructions count, and a panel's rows follow each other closely enough to be fetched unasked.
-  constexpr bool is_narrow =
-      std::is_same_v<T, float> && Rows >= 5 && tile_packets == 2 && Packets == 2;
+  // These do most of the work, so their loop is worth unrolling.
+  constexpr bool is_usual = std::is_same_v<T, float> && Rows >= 5 && Packets == tile_packets;
   const T* a = tiles.a + (number - tiles.first) * Rows * tiles.a_row_stride;
   const T* b = tiles.b;
-  const Index upcoming = tiles.b_upcoming + (number & (tile_packets - 1)) * lanes<T>;
   const auto advance = [&] {
-    if (has_time_to_fetch && !is_narrow) __builtin_prefetch(b + upcoming, 0, 2);
     Packet<T> right[Packets];
 #pragma GCC unroll 16
     for (int j = 0; j < Packets; ++j)
@@ -75,7 +72,20 @@ void sum_tile(Packet<T> (&sums)[Rows][Packets], const Tiles<T>& tiles, Index num
     helping.fetch_between(advance);
     remaining -= helping.lines();
   }
-  if constexpr (is_narrow) {  // NOLINT(bugprone-branch-clone): it overlooks the pragma
+  // The rows of a narrow panel follow each other closely enough to be fetched unasked.
+  if constexpr (has_time_to_fetch && !(is_usual && tile_packets == 2)) {
+    const Index rows = std::min(tiles.fetched_rows, remaining);
+    const Index first = number / tile_packets * tiles.fetched_rows;
+    const Index ahead = tiles.b_upcoming +
+                        (first - (tiles.depth - remaining)) * tiles.b_row_stride +
+                        number % tile_packets * lanes<T>;
+    for (Index i = rows; i > 0; --i) {
+      __builtin_prefetch(b + ahead, 0, 2);
+      advance();
+    }
+    remaining -= rows;
+  }
+  if constexpr (is_usual) {  // NOLINT(bugprone-branch-clone): it overlooks the pragma
 #pragma GCC unroll 4
     for (; remaining > 0; --remaining) advance();
   } else {
