@@ -89,6 +89,36 @@ TEST_CASE("a layer on many rows of a small table equals one on a copy of those r
   });
 }
 
+TEST_CASE("a layer's gradient depends only on the rows that it was given, as they were then") {
+  for_each_device([](Device device) {
+    nn::GRU gru(4, 5);
+    nn::Linear dense(4, 5);
+    to(device, gru, dense);
+    const Lengths lengths{6, 3, 1, 5};
+    for (const bool is_recurrent : {false, true}) {
+      const Tensor table = randn({5, 4}, {.device = device});
+      slice(table, 0, 3).assign(full({}, NAN));
+      const Tensor real = randint({6, 4}, 0, 3, device);
+      const Tensor ids = is_recurrent ? fill_padding(real, lengths, 4) : real;
+      const auto loss = [&](const Tensor& rows) {
+        return sum(square(is_recurrent ? gru(rows, lengths).output : dense(rows)));
+      };
+      const auto gradient = [&](const Tensor& total) {
+        const Tensor& weight = is_recurrent ? gru.weights(0).weight_ih : dense.weight;
+        weight.clear_grad();
+        total.backward();
+        return weight.grad();
+      };
+      const Tensor expected = gradient(loss(clone(lookup(table, ids, 4))));
+      const Tensor total = loss(lookup(table, ids, 4));
+      for (const Tensor& changed : {table, ids}) changed.assign(zeros({}));
+      const Tensor found = gradient(total);
+      CHECK(all(isfinite(found)).item<bool>());
+      CHECK(near(found, expected, 1e-5));
+    }
+  });
+}
+
 TEST_CASE("without gradients, a step on a table's rows sees every change to the weights") {
   for_each_device([](Device device) {
     nn::LookupTable table(5, 4, {.padding = 0});

@@ -132,6 +132,18 @@ Array sum_by_id(const Array& rows, const Array& ids, Index count) {
   return sums;
 }
 
+Tensor LookedUp::used_rows() const {
+  const Array ones = kernel::full({ids.count(), 1}, 1, table.dtype(), table.device());
+  return masked_fill(table, Tensor(sum_by_id(ones, ids.array(), table.size(0))) == 0, 0);
+}
+
+Tensor LookedUp::copy_ids(const Tensor& positions) const {
+  Tensor copy =
+      positions.defined() ? index_select(flatten(ids), 0, positions) : clone(flatten(ids));
+  copy.array().storage().id_range = IdRange{0, std::max<Index>(0, table.size(0) - 1)};
+  return copy;
+}
+
 Tensor lookup(const Tensor& table, const Tensor& ids, std::optional<Index> padding) {
   if (table.rank() != 2) fail("lookup: the table must be a matrix, not ", table.shape());
   check_same_device("lookup", "the table", table, "the id tensor", ids);

@@ -33,6 +33,12 @@ struct LookedUp {
            std::ranges::all_of(values, &Saved::is_intact);
   }
 
+  /// A copy of the table with zeros in the rows that were not looked up. Their gradient is 0, and a
+  /// NaN in one would otherwise spoil that of a weight that multiplies it.
+  Tensor used_rows() const;
+  /// A copy of the ids as a vector, or of those at `positions`, that needs no further check.
+  Tensor copy_ids(const Tensor& positions = {}) const;
+
   /// `make()`, the table's product with this weight and these biases, if that is being kept between
   /// calls. Otherwise undefined.
   Array kept_product(auto make, const Tensor& weight, const Tensor& first_bias,

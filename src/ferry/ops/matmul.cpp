@@ -63,8 +63,9 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   }
   if (const auto& source = x.looked_up();
       source && source->repeats_rows() && source->describes(x)) {
-    const Tensor ids = reshape(source->ids, x.shape().without(x.rank() - 1));
-    return lookup(linear(source->table, weight, bias), ids);
+    const Tensor ids = reshape(source->copy_ids(), x.shape().without(x.rank() - 1));
+    return lookup(linear(needs_graph(weight) ? source->used_rows() : source->table, weight, bias),
+                  ids);
   }
   const Array rows = kernel::as_rows(x.array());
   Array y =

@@ -97,8 +97,9 @@ RecurrentResult by_scans(const RecurrentLayers& layers, const Shape& state_shape
     if (training) {
       kept.push_back({scan, input, w.weight_ih.array(), w.weight_hh.array(), {}, input.size(1)});
       if (source && by_table) {
-        kept.back().input = source->table.array();
-        kept.back().ids = source->ids.array();
+        const NoGrad no_grad;
+        kept.back().input = source->used_rows().array();
+        kept.back().ids = source->copy_ids().array();
       }
       Scan& copy = kept.back().scan;
       copy.h = copy.c = copy.output = copy.product = {};

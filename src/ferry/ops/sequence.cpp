@@ -217,7 +217,7 @@ Tensor Packing::pack(const Tensor& x) const {
   if (!positions_.defined()) return rows;
   // Packing the ids keeps these the rows of a table.
   if (const auto& source = rows.looked_up(); source && source->describes(rows)) {
-    return lookup(source->table, index_select(flatten(source->ids), 0, positions_));
+    return lookup(source->table, source->copy_ids(positions_));
   }
   return index_select(rows, 0, positions_);
 }

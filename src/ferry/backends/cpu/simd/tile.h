@@ -15,7 +15,7 @@ struct Tiles {
   const T* b;
   Index b_row_stride, b_panel_stride;
   Index b_upcoming = 0;    ///< from b to the next panel
-  Index fetched_rows = 0;  ///< of that panel: each tile fetches a packet of this many
+  Index fetched_rows = 0;  ///< how many of its rows each tile fetches one packet of
   T* c;
   Index c_row_stride;
   const T* addend;  ///< c, a bias with a stride of 0, or null
@@ -72,7 +72,7 @@ void sum_tile(Packet<T> (&sums)[Rows][Packets], const Tiles<T>& tiles, Index num
     helping.fetch_between(advance);
     remaining -= helping.lines();
   }
-  // The rows of a narrow panel follow each other closely enough to be fetched unasked.
+  // A share of the next panel, unless it is so narrow that its rows are fetched unasked.
   if constexpr (has_time_to_fetch && !(is_usual && tile_packets == 2)) {
     const Index rows = std::min(tiles.fetched_rows, remaining);
     const Index first = number / tile_packets * tiles.fetched_rows;
