@@ -71,8 +71,8 @@ TEST_CASE("a layer on many rows of a small table equals one on a copy of those r
         }};
     for (const auto& make : makers) {
       const auto results = [&](const Tensor& rows, std::optional<Padding> side) {
-        std::vector<Index> lengths;
-        for (Index i = 0; i < rows.size(1); ++i) lengths.push_back((i + 1) % (rows.size(0) + 1));
+        std::vector<Index> lengths(rows.size(1));
+        for (Index i = 0; i < rows.size(1); ++i) lengths[i] = (i + 1) % (rows.size(0) + 1);
         const Tensor output = (side ? gru(rows, Lengths(lengths, *side)) : gru(rows)).output;
         sum(square(output)).backward();
         const Tensor of_table = table.weight.grad();

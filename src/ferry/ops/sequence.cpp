@@ -213,7 +213,7 @@ Tensor Packing::pack(const Tensor& x) const {
   if (x.rank() != 3 || x.size(0) != steps_ || x.size(1) != batch_) {
     fail("pack: the input must be [", steps_, ", ", batch_, ", width], not ", x.shape());
   }
-  const Tensor rows = flatten(x, 0, 1);
+  Tensor rows = flatten(x, 0, 1);
   if (!positions_.defined()) return rows;
   // Packing the ids keeps these the rows of a table.
   if (const auto& source = rows.looked_up(); source && source->describes(rows)) {
