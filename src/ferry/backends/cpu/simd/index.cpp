@@ -36,6 +36,7 @@ void rank_by_insertion(const T* x, Index n, Index k, T* values, Index* positions
   constexpr int block = 32;
   for (Index j = 0; j < k; ++j) insert_ranked(values, positions, j, x[j], j);
   for (Index start = k; start < n; start += block) {
+    for (int i = 0; i < block; i += lanes<T>) fetch_beyond(x + start + i);
     // Once the list has filled with good values, nearly every block is skipped.
     if (start + block <= n && !any_above<T, block>(x + start, values[k - 1])) continue;
     for (Index j = start; j < std::min(n, start + block); ++j) {

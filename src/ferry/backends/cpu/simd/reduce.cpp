@@ -12,11 +12,6 @@ constexpr Index run_piece = 8192;
 constexpr Index column_piece = 128;
 constexpr Index columns_at_once = 2048;
 
-/// A single long run comes from the third-level cache a tenth faster if it is asked for this early.
-void fetch_beyond(const void* place) {
-  __builtin_prefetch(static_cast<const std::byte*>(place) + 1280);
-}
-
 template <class T, Reduction Kind>
 T across_lanes(Packet<T> packet) {
   if constexpr (Kind == Reduction::sum && std::floating_point<T>) {
@@ -115,8 +110,9 @@ void reduce_middle(const Array& in, const Array& out) {
   if (pieces > 1) reduce_middle<T, Reducer<Kind>::of_partials>(partials, out);
 }
 
+/// `next` is the row that this thread will take after `x`.
 template <class T>
-[[gnu::flatten]] void softmax_row(Softmax kind, const T* x, Index count, T* out) {
+[[gnu::flatten]] void softmax_row(Softmax kind, const T* x, const T* next, Index count, T* out) {
   using V = Packet<T>;
   constexpr T lowest = -std::numeric_limits<T>::infinity();
   // A NaN that the maximum misses still reaches the sum.
@@ -126,6 +122,7 @@ template <class T>
 
   V sums = 0;
   for_packets<T>(count, [&](Index at, auto width) {
+    __builtin_prefetch(next + at, 0, 2);  // while memory would be idle
     const V term = exp(load_or(x + at, width, lowest) - shift);
     if (kind == Softmax::probabilities) store(out + at, term, width);
     sums = sums + term;
@@ -206,7 +203,8 @@ void CpuBackend::softmax(Softmax kind, const Array& in, const Array& out) {
     T* to = out.host_data<T>();
     parallel_for(in.size(0), 100.0 + in.size(1), [&](Index begin, Index end) {
       for (Index row = begin; row < end; ++row) {
-        softmax_row(kind, from + row * in.size(1), in.size(1), to + row * out.size(1));
+        const T* next = from + std::min(row + 1, end - 1) * in.size(1);
+        softmax_row(kind, from + row * in.size(1), next, in.size(1), to + row * out.size(1));
       }
     });
   });
